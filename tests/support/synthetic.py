@@ -1,0 +1,305 @@
+"""Writes trace files by docs/format.md alone, for tests that need exact times or planted faults.
+
+    ring = Ring()
+    main = ring.process("service", pid=7).thread(7, "main")
+    with main.span("frame", 1_000, 9_000, flow=1):
+        main.range("detect", 2_000, 5_000, payload={"boxes": 3})
+    main.mark("sent", 9_500)
+    ring.write(path)
+
+Times are nanoseconds. No OPEN or CENSUS record is written unless the test asks for it.
+"""
+
+import contextlib
+import ctypes
+import itertools
+import struct
+import zlib
+
+import msgspec
+
+from tracekit.reading import format
+from tracekit.reading.format import Flag, Kind, Scope
+
+WALL_OFFSET = 1_767_225_600 * 10**9  # so that time 0 is 2026-01-01 00:00 UTC
+_MASK = 2**64 - 1
+_ids = itertools.count(1)
+
+
+def new_id():
+    return next(_ids) * format.MIX & _MASK
+
+
+def slot(ticket, kind, extra, label, a, b, c):
+    head = kind | extra << 8 | label << 16
+    total = ((ticket << 32) + (ticket >> 32) + head) * format.MIX & _MASK
+    words = [a & _MASK, b & _MASK, c & _MASK]
+    for word in words:
+        total = (int.from_bytes(total.to_bytes(8, "little"), "big") + word) * format.MIX & _MASK
+    return struct.pack("<IIQQQ", total >> 32, head, *words)
+
+
+def set_text(field, text):
+    raw = text.encode()
+    field.check, field.size = zlib.crc32(raw), len(raw)
+    field.text[: len(raw)] = raw
+
+
+def seal_header(raw):
+    """Mends the header's CRC in a bytearray, after a test has changed a field."""
+    check = format.FileHeader.check.offset
+    raw[check : check + 4] = zlib.crc32(raw[:check]).to_bytes(4, "little")
+
+
+class Chunk:
+    def __init__(self, ticket, owner):
+        self.ticket, self.owner = ticket, owner
+        self.slots, self.labels = [], {}
+        self.events = self.last_time = 0
+        self.finished = False
+
+    def add(self, kind, *, label=0, a=0, time=0, value=0, data=b"", gpu=None, detail=None):
+        extras = []
+        for first in range(0, len(data), format.DATA_BYTES):
+            piece = data[first : first + format.DATA_BYTES]
+            extras.append((Kind.DATA, 0, len(piece), *struct.unpack("<3Q", piece.ljust(24, b"\0"))))
+        if gpu:
+            extras.append((Kind.GPU, 0, *gpu))
+        if detail:
+            extras.append((Kind.DETAIL, 0, 0, *detail))
+        for fields in (*extras, (kind, len(extras), label, a, time, value)):
+            self.slots.append(slot(self.ticket, *fields))
+        self.events += kind in (Kind.END, Kind.MARK, Kind.SAMPLE)
+        self.last_time = max(self.last_time, time)
+
+    def label(self, kind, data):
+        if data not in self.labels:
+            self.add(kind, data=data, value=zlib.crc32(data) << 32 | zlib.crc32(data[::-1]))
+            self.labels[data] = len(self.slots) - 1
+        return self.labels[data]
+
+
+class Thread:
+    def __init__(self, process, tid, name):
+        self.process, self.tid, self.name = process, tid, name
+        self.chunk = None
+
+    def new_chunk(self, time):
+        """Releases the current chunk and claims another."""
+        process, ring = self.process, self.process.ring
+        if self.chunk:
+            self.chunk.finished, self.chunk.owner = True, 0
+        self.chunk = Chunk(next(ring.tickets), ring.processes.index(process) + 1)
+        ring.chunks.append(self.chunk)
+        self.chunk.add(Kind.CHUNK, a=ring.chunk_size << 32, time=time, value=self.chunk.ticket)
+        self.chunk.add(
+            Kind.THREAD,
+            a=self.tid << 32,
+            time=time,
+            value=process.id,
+            data=f"{process.name}\0{self.name}".encode(),
+            detail=(process.pid, ring.wall_offset, process.hidden_before),
+        )
+        return self.chunk
+
+    def record(
+        self,
+        kind,
+        name,
+        time,
+        value,
+        *,
+        channel="default",
+        level=30,
+        scope=Scope.THREAD,
+        task=0,
+        flags=0,
+        flow=None,
+        id=None,
+        began_on=0,
+        gpu=None,
+        **attributes,
+    ):
+        """`attributes` are payload, end_payload, error, color and category.
+
+        `gpu` is device, stream, start and end.
+        """
+        fields = ("payload", "end_payload", "error", "color", "category")
+        items = [attributes.pop(field, None) for field in fields]
+        assert not attributes, attributes
+        flags |= Flag.ERROR * (items[2] is not None)
+        while items and items[-1] is None:
+            items.pop()
+        numbers = []
+        for number, present, negative in (
+            (flow, Flag.FLOW, Flag.FLOW_NEGATIVE),
+            (id, Flag.ID, Flag.ID_NEGATIVE),
+        ):
+            number = format.hash_text(number) if isinstance(number, str) else number
+            flags |= 0 if number is None else present | negative * (number < 0)
+            numbers.append(number or 0)
+        data = msgspec.msgpack.encode(items) if items else b""
+        label = b"" if name is None else f"{channel}\0".encode() + _bytes(name)
+        chunk = self._room(time, len(data) + len(label))
+        chunk.add(
+            kind,
+            label=chunk.label(Kind.LABEL, label) if label else 0,
+            a=level | scope << 8 | flags << 16 | task << 32,
+            time=time,
+            value=value,
+            data=data,
+            gpu=gpu,
+            detail=(began_on, *numbers) if began_on or flags & (Flag.FLOW | Flag.ID) else None,
+        )
+
+    def begin(self, name, start, **options):
+        self.record(Kind.BEGIN, name, start, start, **options)
+
+    def end(self, name, start, end, **options):
+        self.record(Kind.END, name, end, start, **options)
+
+    @contextlib.contextmanager
+    def span(self, name, start, end, **options):
+        self.begin(name, start, **{**options, "end_payload": None, "error": None, "flags": 0})
+        yield
+        self.end(name, start, end, **options)
+
+    def range(self, name, start, end, **options):
+        with self.span(name, start, end, **options):
+            pass
+
+    def gpu_range(self, name, launch, start, end, *, device=0, stream=7, **options):
+        self.begin(name, launch, scope=Scope.GPU, gpu=(device, stream, 0, 0), **options)
+        timed = (device, stream, start, end)
+        self.end(name, launch, launch + 1, scope=Scope.GPU, gpu=timed, **options)
+
+    def mark(self, name, time, **options):
+        self.record(Kind.MARK, name, time, 0, **options)
+
+    def sample(self, name, time, value, *, channel="default", unit=None, scale=1, total=None):
+        """With a `total`, the counter is a delta counter."""
+        label = msgspec.msgpack.encode(
+            [channel, name, unit, scale, None, None, total is not None, 0, False]
+        )
+        is_float = isinstance(value, float)
+        flags = Flag.FLOAT if is_float else Flag.UNSIGNED * (value >= 2**63)
+        chunk = self._room(time, len(label))
+        chunk.add(
+            Kind.SAMPLE,
+            label=chunk.label(Kind.COUNTER, label),
+            a=30 | flags << 16,
+            time=time,
+            value=_bits(value) if is_float else value,
+            detail=None if total is None else (0, 0, _bits(total)),
+        )
+
+    def still_open(self, name, start, time, **options):
+        self.record(Kind.OPEN, name, time, start, **options)
+
+    def census(self, time, *, before=None, scope=Scope.THREAD):
+        self.record(Kind.CENSUS, None, time, time if before is None else before, scope=scope)
+
+    def stop(self, time):
+        self.record(Kind.STOP, None, time, 0)
+
+    def _room(self, time, data_bytes):
+        needed = data_bytes // format.DATA_BYTES + 6
+        if not self.chunk or (len(self.chunk.slots) + needed) * 32 > self.process.ring.chunk_size:
+            self.new_chunk(time)
+        return self.chunk
+
+
+class Process:
+    def __init__(self, ring, name, pid, *, alive=False, losses=(), description="", hidden_before=0):
+        self.ring, self.name, self.pid, self.id = ring, name, pid, new_id()
+        self.alive, self.losses, self.description = alive, dict(losses), description
+        self.hidden_before = hidden_before
+
+    def thread(self, tid=None, name="main"):
+        return Thread(self, tid or self.pid, name)
+
+    def entry(self):
+        entry = format.FileProcess(pid=self.pid, id=self.id, started=1, name=self.name.encode())
+        entry.check = zlib.crc32(bytes(entry)[4 : format.FileProcess.stopped.offset])
+        entry.hidden_before, entry.flags = self.hidden_before, self.alive * format.PROCESS_WAS_ALIVE
+        for cause, count in self.losses.items():
+            entry.losses[format.LOSSES.index(cause)] = count
+        set_text(entry.description, self.description)
+        return bytes(entry)
+
+
+class Ring:
+    def __init__(
+        self, *, host="host", run="run", boot_id="boot", wall_offset=WALL_OFFSET, chunk_size=4096
+    ):
+        self.host, self.run, self.boot_id = host, run, boot_id
+        self.wall_offset, self.chunk_size, self.id = wall_offset, chunk_size, new_id()
+        self.processes, self.chunks, self.tickets = [], [], itertools.count(1)
+        self.overwritten_until = self.overwritten_events = 0
+
+    def process(self, name="service", pid=100, **options):
+        self.processes.append(Process(self, name, pid, **options))
+        return self.processes[-1]
+
+    def overwrite(self, chunk):
+        """Removes a chunk, as wrapping does."""
+        self.chunks.remove(chunk)
+        self.overwritten_until = max(self.overwritten_until, chunk.last_time)
+        self.overwritten_events += chunk.events
+
+    @property
+    def states_offset(self):
+        return format.PAGE + len(self.processes) * ctypes.sizeof(format.FileProcess)
+
+    def offset_of(self, chunk=None):
+        """Where a chunk, or else the first, lies in the file."""
+        first = -(-(self.states_offset + 32 * (len(self.chunks) + 1)) // format.PAGE) * format.PAGE
+        return first + self.chunk_size * (self.chunks.index(chunk) if chunk else 0)
+
+    def to_bytes(self, *, copied_at=0, copied_from=0):
+        """The file, with one unused chunk at its end. With `copied_at` it is a copy."""
+        header = format.FileHeader(
+            magic=format.MAGIC,
+            major=format.MAJOR,
+            flags=format.FILE_IS_COPY * bool(copied_at),
+            ring_id=self.id,
+            wall_offset=self.wall_offset,
+            processes_offset=format.PAGE,
+            states_offset=self.states_offset,
+            chunks_offset=self.offset_of(),
+            process_count=len(self.processes),
+            chunk_count=len(self.chunks) + 1,
+            chunk_size=self.chunk_size,
+            boot_id=self.boot_id.encode(),
+            host=self.host.encode(),
+            run=self.run.encode(),
+            last_ticket=max((chunk.ticket for chunk in self.chunks), default=0),
+            overwritten_until=self.overwritten_until,
+            overwritten_events=self.overwritten_events,
+            copied_at=copied_at,
+            copied_from=copied_from,
+        )
+        raw = bytearray(header) + b"".join(process.entry() for process in self.processes)
+        seal_header(raw)
+        for chunk in self.chunks:
+            state = format.ChunkState(claim=chunk.ticket << format.OWNER_BITS | chunk.owner)
+            if chunk.finished:
+                state.last_time, state.events = chunk.last_time, chunk.events
+                state.used_slots = len(chunk.slots)
+            raw += bytes(state)
+        raw = raw.ljust(self.offset_of(), b"\0")
+        for chunk in self.chunks:
+            raw += b"".join(chunk.slots).ljust(self.chunk_size, b"\0")
+        return raw + bytes(self.chunk_size)
+
+    def write(self, path, **options):
+        path.write_bytes(self.to_bytes(**options))
+        return path
+
+
+def _bits(number):
+    return struct.unpack("<Q", struct.pack("<d", number))[0]
+
+
+def _bytes(text):
+    return text if isinstance(text, bytes) else text.encode()

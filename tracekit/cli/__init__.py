@@ -1,0 +1,83 @@
+"""The `tracekit` command, and the one place where errors become exit codes.
+
+Each module of this package that has `register(app)` adds its commands. All are imported at every
+start, so they import NumPy, msgspec and rich only inside their commands.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from tracekit._extras import MissingExtraError
+from tracekit.reading import TraceError
+
+from .common import UserError, say
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for found in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{found.name}")
+        if hasattr(module, "register"):
+            module.register(app)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Exits with 0; 1 for a failed gate or an unusable file; 2 for usage."""
+    try:
+        try:
+            typer.main.get_command(build_app()).main(arguments, prog_name="tracekit")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except UserError as error:
+        _fail(str(error), error.exit_code)
+    except (TraceError, MissingExtraError) as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        _fail("out of memory; read less of the trace, with --last or --from and --to")
+    sys.exit(0)
+
+
+def _fail(message: str, exit_code: int = 1) -> NoReturn:
+    for line in message.split("\n"):
+        say(f"tracekit: {line}")
+    sys.exit(exit_code)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("tracekit", version("tracekit-recorder"))
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """A flight recorder for Python and C/C++ services."""

@@ -1,0 +1,61 @@
+"""What all commands share: errors, messages, tables and JSON."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from typing import Annotated
+
+import typer
+
+from tracekit._display import printable
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
+
+
+class UserError(Exception):
+    """A fault that the user can mend. `main` prints the message, with no traceback."""
+
+    exit_code = 1
+
+
+class UsageError(UserError):
+    """A mistake on the command line."""
+
+    exit_code = 2
+
+
+def say(line: str) -> None:
+    """Writes one line to stderr."""
+    print(printable(line), file=sys.stderr)
+
+
+def warn(line: str) -> None:
+    say(f"tracekit: warning: {line}")
+
+
+def print_json(value: object) -> None:
+    """Prints anything that msgspec encodes. NaN and infinity become null."""
+    import msgspec
+
+    text = msgspec.json.format(msgspec.json.encode(value)).decode()
+    # JSON allows these raw, but a terminal may obey them.
+    escapes = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.translate(escapes).encode() + b"\n")
+
+
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, left: Collection[int] = (0,)
+) -> None:
+    """Prints aligned columns, never cut or wrapped. Those not in `left` are aligned right."""
+    from rich.cells import cell_len
+
+    lines = [[printable(str(cell)) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = []
+        for column, (cell, width) in enumerate(zip(line, widths, strict=True)):
+            padding = " " * (width - cell_len(cell))
+            cells.append(cell + padding if column in left else padding + cell)
+        typer.secho("  ".join(cells).rstrip(), bold=True if line is lines[0] else None)

@@ -1,0 +1,153 @@
+"""For commands that read traces: their arguments, and opening what those name.
+
+def stats(files: Files, last: Last = None, start: From = None, end: To = None) -> None:
+    with progress_bar() as progress:
+        trace = open_trace(files, last=last, start=start, end=end, progress=progress)
+        ...
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracekit._display import format_duration, format_wall_time
+
+from .common import UsageError, UserError, warn
+
+if TYPE_CHECKING:
+    from tracekit.reading.trace import Trace
+
+Files = Annotated[
+    list[str], typer.Argument(metavar="FILE...", help="Rings, snapshots or recorded parts.")
+]
+Last = Annotated[
+    str | None,
+    typer.Option("--last", metavar="DURATION", help="Only this long before the newest event: 5s."),
+]
+From = Annotated[
+    str | None,
+    typer.Option(
+        "--from",
+        metavar="TIME",
+        help="Start at an offset (1.5s; -2s is from the end) or a wall time (14:03:07.5).",
+    ),
+]
+To = Annotated[str | None, typer.Option("--to", metavar="TIME", help="End here; like --from.")]
+Channels = Annotated[
+    list[str] | None,
+    typer.Option("--channel", metavar="NAME", help="Only this channel. Repeat it, or use commas."),
+]
+Flow = Annotated[
+    str | None,
+    typer.Option("--flow", metavar="N", help="Only this flow: a number or a request id."),
+]
+
+
+def open_trace(
+    files: Sequence[str],
+    *,
+    last: str | None = None,
+    start: str | None = None,
+    end: str | None = None,
+    channels: Sequence[str] | None = None,
+    flow: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Trace:
+    """Reads the files, warns of the bad ones, and selects. An empty selection is an error."""
+    from tracekit.reading.trace import Trace
+
+    from .times import parse_duration, parse_moment
+
+    if last is not None and (start is not None or end is not None):
+        raise UsageError("--last cannot be given with --from or --to")
+    duration = None if last is None else parse_duration(last, "--last")
+    trace = Trace(files, progress)
+    for warning in trace.warnings:
+        warn(warning)
+
+    clock = {"start": trace.start_ns, "newest": trace.newest_ns}
+    start_ns, end_ns = (
+        None
+        if text is None
+        else parse_moment(text, option, wall_offset=trace.wall_offset_ns, **clock)
+        for text, option in ((start, "--from"), (end, "--to"))
+    )
+    if start_ns is not None and end_ns is not None and start_ns > end_ns:
+        raise UsageError(f"--from {start} is later than --to {end}; {describe_extent(trace)}")
+    if duration is not None:
+        start_ns = trace.newest_ns - duration
+    window = trace.select(start_ns=start_ns, end_ns=end_ns)
+    if window.window != (None, None) and not _has_events(window):
+        raise UserError(f"no events in that window; {describe_extent(trace)}")
+    if channels:
+        window = _select_channels(window, channels)
+    return window if flow is None else _select_flow(window, flow)
+
+
+def describe_extent(trace: Trace) -> str:
+    if trace.is_empty:
+        return "the trace holds no events"
+    first, last = (
+        format_wall_time(t + trace.wall_offset_ns) for t in (trace.start_ns, trace.end_ns)
+    )
+    return f"the trace holds {format_duration(trace.end_ns - trace.start_ns)}, {first} to {last}"
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """A callback for `open_trace`: it draws each pass over the files, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("reading", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _has_events(trace: Trace) -> bool:
+    return next(trace.batches(), None) is not None
+
+
+def _select_channels(trace: Trace, lists: Sequence[str]) -> Trace:
+    items = (item.strip().lower() for each in lists for item in each.split(","))
+    wanted = {item for item in items if item}
+    if not wanted or "all" in wanted:
+        return trace
+    present: set[str] = set()
+    for batch in trace.batches():
+        present.update(batch.compact().labels.channel)
+        if present >= wanted:
+            return trace.select(channels=wanted)
+    wanted = {name if name in present else name.removeprefix("channel_") for name in wanted}
+    message = (
+        f"no events on channel {', '.join(sorted(wanted - present))}; "
+        f"there are events on: {', '.join(sorted(present)) or 'none'}"
+    )
+    if not wanted & present:
+        raise UserError(message)
+    if wanted - present:
+        warn(message)
+    return trace.select(channels=wanted)
+
+
+def _select_flow(trace: Trace, text: str) -> Trace:
+    """A request id may look like a number, so the text is tried both ways."""
+    clean = text.strip()
+    flows: list[int | str] = list(dict.fromkeys([text, clean]))
+    if re.fullmatch(r"[+-]?\d{1,20}|0[xX][\da-fA-F]{1,16}", clean):
+        number = int(clean, 16 if "x" in clean.lower() else 10)
+        if -(2**63) <= number < 2**64:
+            flows.insert(0, number)
+    for flow in flows:
+        if _has_events(selection := trace.select(flow=flow)):
+            return selection
+    raise UserError(f"no events of flow {text}; {describe_extent(trace)}")

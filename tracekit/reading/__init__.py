@@ -1,0 +1,34 @@
+"""Reads trace files. Importing this package, `format` or `files` loads no NumPy.
+
+| module | job |
+|---|---|
+| format, files | the layout; one file's header, process table and bytes |
+| chunks, labels, threads, packed | from bytes to validated slots, names and payloads |
+| sources, survey, rings, open_ranges, shared_ranges | the first pass, over all files |
+| trace | `Trace`: the second pass, and selections |
+| batch, nesting | events as NumPy columns; their parents |
+| events, live | events as structs, from a trace or from bare chunks |
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from .files import TraceError
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+__all__ = ["TraceError", "read"]
+
+
+def read(*paths: str | os.PathLike[str]) -> Trace:
+    """Reads rings, snapshots and recorded parts, live or not, as one trace.
+
+    A file that cannot be used is named in the trace's `warnings`. If none can, `TraceError` is
+    raised.
+    """
+    from .trace import Trace
+
+    return Trace(paths)

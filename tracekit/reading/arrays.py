@@ -1,0 +1,52 @@
+"""Small NumPy routines that the reader and the exporters share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def runs(starts: Array, sizes: Array) -> Array:
+    """The indices start, start + 1, ... of every run, end to end."""
+    ends = np.cumsum(sizes, dtype=np.int64)
+    indices: Array = np.repeat(starts - (ends - sizes), sizes)
+    indices += np.arange(len(indices))
+    return indices
+
+
+def split(joined: bytes, sizes: Array) -> list[bytes]:
+    bounds = [0, *np.cumsum(sizes).tolist()]
+    return [joined[start:end] for start, end in pairwise(bounds)]
+
+
+def objects(items: Iterable[object]) -> Array:
+    """A one-dimensional array of Python objects, whatever they are."""
+    return np.fromiter(items, dtype=object)
+
+
+def find(ordered: Array, wanted: Array) -> tuple[Array, Array]:
+    """Where each wanted value is in a sorted array, and whether it is there at all."""
+    if not len(ordered):
+        return np.zeros(len(wanted), np.intp), np.zeros(len(wanted), bool)
+    where = np.minimum(np.searchsorted(ordered, wanted), len(ordered) - 1)
+    return where, ordered[where] == wanted
+
+
+def group_starts(ordered: Array) -> Array:
+    """Where each run of equal values starts."""
+    return np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)])
+
+
+def renumber(values: Array, limit: int) -> tuple[Array, Array]:
+    """`numpy.unique` with its inverse, without a sort, for values below `limit`."""
+    numbers = np.zeros(limit, np.intp)
+    numbers[values] = 1
+    used = np.flatnonzero(numbers)
+    numbers[used] = np.arange(len(used))
+    return used, numbers[values]

@@ -1,0 +1,159 @@
+"""From the bytes of whole chunks to validated slots, a column for each field."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from . import format
+from .arrays import Array, runs
+from .format import Kind, Scope
+
+SLOT = np.dtype(format.Slot)
+STATE = np.dtype(format.ChunkState)
+# No clock gets this far, and differences of earlier times fit an int64.
+END_OF_TIME = 1 << 61
+
+
+def checksums(tickets: Array, words: Array) -> Array:
+    """The check of each slot. `words` holds the slots' four words along its first axis."""
+    mix = np.uint64(format.MIX)
+    total: Array = words[0] >> 32
+    total += (tickets << 32) + (tickets >> 32)
+    total *= mix
+    for word in words[1:]:
+        total = np.add(total.view(">u8"), word)
+        total *= mix
+    total >>= 32
+    return total
+
+
+def chunk_sizes(buffer: bytes, stride: int) -> Array:
+    """For every `stride` bytes, the size of the chunk that starts there, or 0 if none does."""
+    words = np.frombuffer(buffer, "<u8").reshape(-1, stride // 8)[:, :4].T
+    first = np.frombuffer(buffer, SLOT)[:: stride // SLOT.itemsize]
+    valid = (checksums(first["value"], words) == first["check"]) & (first["kind"] == Kind.CHUNK)
+    return np.where(valid & np.isin(first["task"], format.CHUNK_SIZES), first["task"], 0)
+
+
+def is_event(kind: Array) -> Array:
+    return (kind >= Kind.END) & (kind <= Kind.SAMPLE)
+
+
+class Block:
+    """Chunks of one size, end to end.
+
+    Slots are numbered through the block. `kind` is 0 for every slot that is not to be read: one
+    past its chunk's end, or a record that is of an unknown sort or contradicts itself.
+    """
+
+    def __init__(self, buffer: bytes, chunk_size: int, limits: Array | None = None) -> None:
+        """`limits` gives the most slots to read of each chunk."""
+        self.chunk_slots = chunk_size // SLOT.itemsize
+        self.slots = np.frombuffer(buffer, SLOT)
+        self._bytes = np.frombuffer(buffer, np.uint8).reshape(-1, SLOT.itemsize)
+        words = np.frombuffer(buffer, "<u8").reshape(-1, 4).T
+        self.a, self.b, self.c = words[1:]
+        self.time, self.value = self.b.view(np.int64), self.c.view(np.int64)
+        self.kind = self.slots["kind"].copy()
+        self.scope = self.slots["scope"].copy()
+        self.tickets = self.c[:: self.chunk_slots]
+        self._validate(words, limits)
+        self._attach_extras()
+        self._drop_malformed()
+
+    def by_chunk(self, column: Array) -> Array:
+        """A view of a column of slots with one row for each chunk."""
+        return column.reshape(-1, self.chunk_slots)
+
+    def where(self, kind: int) -> Array:
+        return np.flatnonzero(self.kind == kind)
+
+    def label_slots(self, records: Array) -> Array:
+        slots: Array = (records & -self.chunk_slots) + self.slots["label"][records]
+        return slots
+
+    def details(self, records: Array) -> tuple[Array, Array]:
+        """Which of these records have a DETAIL slot, and those slots."""
+        return self._extra_of(records, Kind.DETAIL)
+
+    def gpu_slots(self, records: Array) -> tuple[Array, Array]:
+        """Which of these records have a GPU slot, and those slots."""
+        return self._extra_of(records, Kind.GPU)
+
+    def is_timed(self, gpu_slots: Array) -> Array:
+        """Which of these GPU slots hold a start and an end."""
+        start, end = self.b[gpu_slots], self.c[gpu_slots]
+        timed: Array = (start > 0) & (start <= end) & (end < END_OF_TIME)
+        return timed
+
+    def data(self, records: Array) -> tuple[bytes, Array]:
+        """These records' data, end to end, and the size of each one's."""
+        rows, slots = self._extra_of(records, Kind.DATA)
+        sizes = np.minimum(self.slots["label"][slots], format.DATA_BYTES).astype(np.uint8)
+        used = np.arange(format.DATA_BYTES, dtype=np.uint8) < sizes[:, None]
+        joined = self._bytes.take(slots, axis=0)[:, -format.DATA_BYTES :][used].tobytes()
+        return joined, np.bincount(rows, sizes, len(records)).astype(np.int32)
+
+    def _extra_of(self, records: Array, kind: int) -> tuple[Array, Array]:
+        rows = np.flatnonzero(self._extra[records])
+        counts = self._extra[records[rows]].astype(np.intp)
+        slots = runs(records[rows] - counts, counts)
+        wanted = np.flatnonzero(self.kind[slots] == kind)
+        return np.repeat(rows, counts)[wanted], slots[wanted]
+
+    @cached_property
+    def stranded_events(self) -> Array:
+        """For each chunk, the events that are whole but follow an invalid slot."""
+        counts = np.zeros(len(self.tickets), np.int64)
+        broken = np.flatnonzero(self.broken)
+        stranded = self._valid[broken] & (np.arange(self.chunk_slots) > self.lengths[broken, None])
+        counts[broken] = (stranded & is_event(self.by_chunk(self.slots["kind"])[broken])).sum(1)
+        return counts
+
+    def _validate(self, words: Array, limits: Array | None) -> None:
+        kind = self.by_chunk(self.kind)
+        sums = checksums(self.tickets[:, None], words.reshape(4, -1, self.chunk_slots))
+        valid = (sums == self.by_chunk(self.slots["check"])) & (kind != 0)
+        valid[kind[:, 0] != Kind.CHUNK] = False
+        self._valid = valid
+        self.lengths: Array = np.where(valid.all(1), self.chunk_slots, valid.argmin(1))
+        # A chunk is filled from the start, so valid slots after an invalid one mean damage.
+        self.broken: Array = valid.sum(1, dtype=np.uint16) > self.lengths
+        if limits is not None:
+            self.lengths = np.minimum(self.lengths, limits)
+        kind *= np.arange(self.chunk_slots, dtype=np.int16) < self.lengths.astype(np.int16)[:, None]
+
+    def _attach_extras(self) -> None:
+        """Sets `_extra`, and finds the records whose extra slots overlap an earlier record."""
+        kind = self.kind
+        is_record = (kind >= Kind.THREAD) & (kind <= Kind.STOP)
+        self._extra = self.slots["extra"] * is_record
+        is_record[:: self.chunk_slots] = True
+        with_extras = np.flatnonzero(self._extra)
+        first = with_extras - self._extra[with_extras]
+        before = np.cumsum(is_record, dtype=np.int32)
+        inside = before[with_extras - 1] - before[np.maximum(first - 1, 0)]
+        self._malformed = with_extras[(first < 1) | (inside != 0)]
+
+    def _drop_malformed(self) -> None:
+        kind = self.kind
+        self.malformed = np.zeros(len(self.tickets), np.int64)
+        self._drop(self._malformed)
+        kind *= (self.scope <= Scope.GPU) | (kind < Kind.BEGIN)
+        has_value_time = (kind != Kind.SAMPLE) & (kind != Kind.MARK) & (kind < Kind.CENSUS)
+        late = (self.b >= END_OF_TIME) | ((self.c >= END_OF_TIME) & has_value_time)
+        self._drop(np.flatnonzero(late & ((kind >= Kind.BEGIN) & (kind <= Kind.STOP))))
+        named = np.flatnonzero((kind >= Kind.BEGIN) & (kind <= Kind.OPEN))
+        labels = np.minimum(self.label_slots(named), named)
+        wanted = (kind[named] == Kind.SAMPLE) + np.uint8(Kind.LABEL)
+        self._drop(named[kind[labels] != wanted])
+        first_thread = (self.by_chunk(kind) == Kind.THREAD).argmax(1)
+        first_thread[first_thread == 0] = self.chunk_slots
+        early = runs(np.arange(0, len(kind), self.chunk_slots), first_thread)
+        self._drop(early[(kind[early] >= Kind.BEGIN) & (kind[early] <= Kind.STOP)])
+
+    def _drop(self, records: Array) -> None:
+        np.add.at(self.malformed, records // self.chunk_slots, 1)
+        self.kind[records] = 0

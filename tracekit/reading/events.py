@@ -1,0 +1,167 @@
+"""Events as structs, for Python code that takes them one by one."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+
+from .arrays import Array, objects
+from .batch import Batch
+from .format import SCOPE_NAMES, Flag, Kind, Scope
+from .packed import Payload
+from .threads import Thread
+
+
+class _Event(msgspec.Struct, frozen=True, gc=False):
+    name: str
+    channel: str
+    level: int
+    pid: int
+    tid: int
+    process: str
+    thread: str
+    process_id: int
+    task: int | None
+
+
+class Span(_Event, frozen=True, gc=False):
+    """A range. On the GPU its times are the GPU's, and it has `device` to `queue_ns`."""
+
+    start_ns: int
+    end_ns: int
+    duration_ns: int
+    scope: str
+    flow: int | None
+    id: int | None
+    payload: Payload | None
+    end_payload: Payload | None
+    error: str | None
+    color: int | None
+    category: int | str | None
+    unfinished: bool
+    ambiguous: bool
+    truncated: bool
+    overrun: bool
+    device: int | None
+    stream: int | None
+    launch_ns: int | None
+    queue_ns: int | None
+
+
+class Mark(_Event, frozen=True, gc=False):
+    """An instant."""
+
+    time_ns: int
+    flow: int | None
+    payload: Payload | None
+    color: int | None
+    category: int | str | None
+    truncated: bool
+
+
+class Sample(_Event, frozen=True, gc=False):
+    """A counter's sample. `value` is scaled, in `unit`; `total` is a delta counter's sum so far."""
+
+    time_ns: int
+    value: int | float
+    total: float | None
+    unit: str | None
+    time_scope: str
+
+
+Event: TypeAlias = Span | Mark | Sample
+_SCOPE_NAMES = objects(SCOPE_NAMES)
+
+
+def to_events(batch: Batch, threads: list[Thread]) -> list[Event]:
+    """A struct for each row, in order."""
+    events = np.empty(len(batch), object)
+    for kind, convert in ((Kind.END, to_spans), (Kind.MARK, to_marks), (Kind.SAMPLE, to_samples)):
+        rows = batch.kind == kind
+        if rows.any():
+            events[rows] = objects(convert(batch.take(rows), threads))
+    result: list[Event] = events.tolist()
+    return result
+
+
+def to_spans(batch: Batch, threads: list[Thread]) -> list[Span]:
+    attributes = batch.attributes()
+    on_gpu = batch.scope == Scope.GPU
+    timed = on_gpu & ~(batch.has(Flag.UNFINISHED) & (batch.start == batch.launch))
+    flags = (Flag.UNFINISHED, Flag.AMBIGUOUS, Flag.TRUNCATED, Flag.OVERRUN)
+    columns = [
+        *_common_columns(batch, threads),
+        batch.start.tolist(),
+        batch.end.tolist(),
+        (batch.end - batch.start).tolist(),
+        _SCOPE_NAMES[batch.scope].tolist(),
+        batch.flows(),
+        batch.ids(),
+        [each.payload for each in attributes],
+        [each.end_payload for each in attributes],
+        [each.error for each in attributes],
+        [each.color for each in attributes],
+        [each.category for each in attributes],
+        *(batch.has(flag).tolist() for flag in flags),
+        *(_or_none(column, on_gpu) for column in (batch.device, batch.stream, batch.launch)),
+        _or_none(batch.start - batch.launch, timed),
+    ]
+    return list(map(Span, *columns))
+
+
+def to_marks(batch: Batch, threads: list[Thread]) -> list[Mark]:
+    attributes = batch.attributes()
+    columns = [
+        *_common_columns(batch, threads),
+        batch.start.tolist(),
+        batch.flows(),
+        [each.payload for each in attributes],
+        [each.color for each in attributes],
+        [each.category for each in attributes],
+        batch.has(Flag.TRUNCATED).tolist(),
+    ]
+    return list(map(Mark, *columns))
+
+
+def to_samples(batch: Batch, threads: list[Thread]) -> list[Sample]:
+    counters = batch.labels.counter[batch.label].tolist()
+    columns = [
+        *_common_columns(batch, threads),
+        batch.start.tolist(),
+        [
+            sample if counter.scale == 1 else sample * counter.scale
+            for sample, counter in zip(batch.samples(), counters, strict=True)
+        ],
+        _or_none(batch.totals(), np.array([counter.delta for counter in counters], bool)),
+        [counter.unit for counter in counters],
+        [counter.time_scope for counter in counters],
+    ]
+    return list(map(Sample, *columns))
+
+
+def _or_none(column: Array, present: Array) -> list[Any]:
+    values = np.full(len(column), None)
+    values[present] = column[present]
+    result: list[Any] = values.tolist()
+    return result
+
+
+def _common_columns(batch: Batch, threads: list[Thread]) -> list[list[Any]]:
+    numbers, rows = np.unique(batch.thread, return_inverse=True)
+    used = [threads[number] for number in numbers.tolist()]
+    by_thread = (
+        objects(thread.process.pid for thread in used),
+        objects(thread.tid for thread in used),
+        objects(thread.process.name for thread in used),
+        objects(thread.name for thread in used),
+        objects(thread.process.id for thread in used),
+    )
+    return [
+        batch.labels.name[batch.label].tolist(),
+        batch.labels.channel[batch.label].tolist(),
+        batch.level.tolist(),
+        *(column[rows].tolist() for column in by_thread),
+        _or_none(batch.task, batch.task != 0),
+    ]

@@ -1,0 +1,198 @@
+"""The bytes of a trace file: the mirror of backends/ring/format.h, explained in docs/format.md.
+
+The structures are ctypes ones, so that a header is read without NumPy; `numpy.dtype(Slot)` gives
+the matching dtype.
+"""
+
+from ctypes import (
+    LittleEndianStructure,
+    c_char,
+    c_int64,
+    c_uint8,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+)
+
+MAGIC = b"TRACEKIT"
+MIX = 0x9E3779B97F4A7C15
+MAJOR = 1
+MINOR = 0
+PAGE = 4096
+LOSS_CAUSES = 32
+DATA_BYTES = 24
+OWNER_BITS = 16
+CHUNK_SIZES = (4096, 8192, 16384, 32768, 65536)
+
+FILE_IS_COPY = 1
+PROCESS_WAS_ALIVE = 1
+
+LOCK_SETUP = 0
+LOCK_TAKEN = 4096
+LOCK_ALIVE = 8192
+
+LOSSES = (
+    "ring_full",
+    "ring_failed",
+    "backend_failed",
+    "unmatched_end",
+    "split",
+    "too_deep",
+    "too_many_async",
+    "too_many_channels",
+    "too_many_counters",
+    "too_many_categories",
+    "bad_call",
+    "bad_value",
+    "no_memory",
+    "subscriber_behind",
+    "subscriber_raised",
+    "record_behind",
+    "overrun_copy_skipped",
+    "gpu_no_driver",
+    "gpu_no_device",
+    "gpu_forked",
+    "gpu_capture",
+    "gpu_pool_empty",
+    "gpu_error",
+    "gpu_shutdown",
+)
+
+TIME_SCOPES = ("point", "since_last", "until_next", "since_start")
+SCOPE_NAMES = ("thread", "task", "async", "shared", "gpu")
+
+
+# Plain ints, not enums: NumPy widens a column to 64 bits to compare it with an int's subclass.
+class Kind:
+    CHUNK = 1
+    DATA = 2
+    DETAIL = 3
+    GPU = 4
+    THREAD = 5
+    LABEL = 6
+    COUNTER = 7
+    BEGIN = 8
+    END = 9
+    MARK = 10
+    SAMPLE = 11
+    OPEN = 12
+    CLOSED = 13
+    CENSUS = 14
+    STOP = 15
+
+
+class Scope:
+    THREAD = 0
+    TASK = 1
+    ASYNC = 2
+    SHARED = 3
+    GPU = 4
+
+
+class Flag:
+    FLOW = 1 << 0
+    ID = 1 << 1
+    FLOW_NEGATIVE = 1 << 2
+    ID_NEGATIVE = 1 << 3
+    TRUNCATED = 1 << 4
+    UNFINISHED = 1 << 5
+    AMBIGUOUS = 1 << 6
+    ERROR = 1 << 7
+    CROSSED = 1 << 8
+    OVERRUN = 1 << 9
+    FLOAT = 1 << 10
+    UNSIGNED = 1 << 11
+
+
+class FileAdjustment(LittleEndianStructure):
+    _fields_ = (("check", c_uint32), ("size", c_uint32), ("text", c_uint8 * 504))
+
+
+class FileDescription(LittleEndianStructure):
+    _fields_ = (("check", c_uint32), ("size", c_uint32), ("text", c_uint8 * 1144))
+
+
+class FileHeader(LittleEndianStructure):
+    _fields_ = (
+        ("magic", c_char * 8),
+        ("major", c_uint16),
+        ("minor", c_uint16),
+        ("flags", c_uint32),
+        ("ring_id", c_uint64),
+        ("run_hash", c_uint64),
+        ("created", c_uint64),
+        ("wall_offset", c_int64),
+        ("processes_offset", c_uint64),
+        ("states_offset", c_uint64),
+        ("chunks_offset", c_uint64),
+        ("process_count", c_uint32),
+        ("chunk_count", c_uint32),
+        ("chunk_size", c_uint32),
+        ("boot_id", c_char * 40),
+        ("host", c_char * 128),
+        ("run", c_char * 256),
+        ("check", c_uint32),
+        ("last_ticket", c_uint64),
+        ("owned_chunks", c_uint64),
+        ("overwritten_until", c_uint64),
+        ("overwritten_events", c_uint64),
+        ("last_overrun_copy", c_uint64),
+        ("overrun_copies", c_uint64),
+        ("copied_at", c_uint64),
+        ("copied_from", c_uint64),
+        ("retired_losses", c_uint64 * LOSS_CAUSES),
+        ("adjustment", FileAdjustment),
+        ("reserved", c_char * 2752),
+    )
+
+
+class FileProcess(LittleEndianStructure):
+    _fields_ = (
+        ("check", c_uint32),
+        ("pid", c_uint32),
+        ("id", c_uint64),
+        ("run_hash", c_uint64),
+        ("started", c_uint64),
+        ("name", c_char * 64),
+        ("stopped", c_uint64),
+        ("hidden_before", c_uint64),
+        ("control", c_uint32),
+        ("flags", c_uint32),
+        ("reserved", c_uint64),
+        ("losses", c_uint64 * LOSS_CAUSES),
+        ("adjustment", FileAdjustment),
+        ("description", FileDescription),
+    )
+
+
+class ChunkState(LittleEndianStructure):
+    _fields_ = (
+        ("claim", c_uint64),
+        ("released_at_ticket", c_uint64),
+        ("last_time", c_uint64),
+        ("used_slots", c_uint32),
+        ("events", c_uint32),
+    )
+
+
+class Slot(LittleEndianStructure):
+    _fields_ = (
+        ("check", c_uint32),
+        ("kind", c_uint8),
+        ("extra", c_uint8),
+        ("label", c_uint16),
+        ("level", c_uint8),
+        ("scope", c_uint8),
+        ("flags", c_uint16),
+        ("task", c_uint32),
+        ("time", c_uint64),
+        ("value", c_uint64),
+    )
+
+
+def hash_text(text: str) -> int:
+    """The number that stands for a string given as a flow or id: its 64-bit FNV-1a hash."""
+    total = 0xCBF29CE484222325
+    for byte in text.encode(errors="replace"):
+        total = (total ^ byte) * 0x100000001B3 % 2**64
+    return total

@@ -1,0 +1,107 @@
+"""Which range lies inside which: parents, and the flows that children take from them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from .arrays import Array, find
+from .batch import INHERITED_FLOW, Batch
+from .format import Flag, Kind, Scope
+
+
+def stacks(batch: Batch, process_of: Array) -> Array:
+    """A number for the stack on which each event happened: its task's, or else its thread's."""
+    of_task = (process_of[batch.thread].astype(np.int64) + 1) << 32 | batch.task
+    return np.where(batch.task != 0, of_task, batch.thread)
+
+
+def is_stacked(batch: Batch) -> Array:
+    """Which rows are ranges on a stack. Only they have children."""
+    stacked: Array = (batch.kind == Kind.END) & (batch.scope <= Scope.TASK)
+    return stacked
+
+
+def begin_times(batch: Batch) -> Array:
+    """When each event's call was made: its start, or a GPU range's launch."""
+    return np.where(batch.scope == Scope.GPU, batch.launch, batch.start)
+
+
+class Intervals:
+    """Intervals on numbered stacks, searchable for the innermost that encloses another.
+
+    Of crossed intervals, the one that began later is the inner.
+    """
+
+    def __init__(self, stack: Array, start: Array, end: Array) -> None:
+        self._order = np.lexsort((-end, start, stack))
+        stack, start, self._end = stack[self._order], start[self._order], end[self._order]
+        self._stacks, self._stack = np.unique(stack, return_inverse=True)
+        self._starts = np.sort(start)
+        self._positions = self._position(self._stack, start)
+        # The nearest earlier interval of its stack that lasts at least as long, or -1.
+        self._outer = np.arange(len(stack)) - 1
+        self._outer[1:][stack[1:] != stack[:-1]] = -1
+        self._climb(self._outer, self._end)
+
+    def parents(self) -> Array:
+        """For each interval, the index of the innermost one that encloses it, or -1."""
+        parents = np.empty(len(self._order), np.intp)
+        parents[self._order] = self._original(self._outer)
+        return parents
+
+    def enclosing(self, stack: Array, start: Array, end: Array) -> Array:
+        """For each of some other intervals, the innermost of these that encloses it, or -1."""
+        if not len(self._order):
+            return np.full(len(stack), -1)
+        numbers, known = find(self._stacks, stack)
+        found = np.searchsorted(self._positions, self._position(numbers, start), "right") - 1
+        found[~known | (self._stack[found] != numbers)] = -1
+        self._climb(found, end)
+        return self._original(found)
+
+    def _position(self, stack: Array, start: Array) -> Array:
+        rank = np.searchsorted(self._starts, start, "right")
+        position: Array = stack * (len(self._starts) + 1) + rank
+        return position
+
+    def _climb(self, found: Array, end: Array) -> None:
+        rows = np.flatnonzero(found >= 0)
+        while len(rows := rows[self._end[found[rows]] < end[rows]]):
+            found[rows] = self._outer[found[rows]]
+            rows = rows[found[rows] >= 0]
+
+    def _original(self, found: Array) -> Array:
+        return np.where(found >= 0, self._order[found], -1)
+
+
+class FlowOwners:
+    """The ranges on stacks that have a flow of their own."""
+
+    def __init__(self, batches: Iterable[Batch], process_of: Array) -> None:
+        self._process_of = process_of
+        parts = [self._columns(Batch.empty())]
+        parts += [
+            self._columns(batch.take(is_stacked(batch) & batch.has(Flag.FLOW))) for batch in batches
+        ]
+        stack, start, end, self._flow, self._flags = map(np.concatenate, zip(*parts, strict=True))
+        self._intervals = Intervals(stack, start, end)
+
+    def bequeath(self, batch: Batch) -> Batch:
+        """The batch, with each range or mark that has no flow given that of its parent."""
+        rows = np.flatnonzero(~batch.has(Flag.FLOW) & (batch.kind != Kind.SAMPLE))
+        start = begin_times(batch)
+        end = np.where(is_stacked(batch), batch.end, start)
+        stack = stacks(batch, self._process_of)
+        owners = self._intervals.enclosing(stack[rows], start[rows], end[rows])
+        rows, owners = rows[owners >= 0], owners[owners >= 0]
+        result = batch.take(slice(None))
+        result.flow, result.flags = batch.flow.copy(), batch.flags.copy()
+        result.flow[rows] = self._flow[owners]
+        result.flags[rows] |= self._flags[owners] | INHERITED_FLOW
+        return result
+
+    def _columns(self, ranges: Batch) -> tuple[Array, ...]:
+        flags = ranges.flags & (Flag.FLOW | Flag.FLOW_NEGATIVE)
+        return stacks(ranges, self._process_of), ranges.start, ranges.end, ranges.flow, flags

@@ -1,0 +1,151 @@
+"""What the files of one ring (itself, its snapshots, its recorded parts) say together."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import format
+from .arrays import Array
+from .batch import Batch
+from .chunks import END_OF_TIME
+from .files import ProcessEntry
+from .format import Scope
+from .sources import Source
+from .threads import Process, Threads
+
+
+class Ring:
+    """Times are on the ring's own clock.
+
+    No event later than `horizon` is missing, except through damage to a chunk that was still
+    growing. Events that ended before `cutoff` are not shown.
+    """
+
+    def __init__(self, sources: list[Source]) -> None:
+        sound = [source for source in sources if not source.file.header_damaged]
+        self.sources = sorted(sources, key=_freshness)
+        self.newest = self.sources[-1]
+        # Without a header the boot is unknown, so the file is placed by wall time.
+        self.boot_id = sound[0].boot_id if sound else f"unknown {id(self)}"
+        for source in sources:
+            source.boot_id = self.boot_id
+        headers = [source.file.header for source in sources]
+        gaps = [_time(max(each.overwritten_until, each.copied_from)) for each in headers]
+        self.horizon, self.complete_from = max(gaps), min(gaps)
+        self.cutoff = min(_time(header.copied_from) for header in headers)
+        self.lost: dict[str, int] = {}
+        self.warnings: list[str] = []
+        self._written = 0
+        self._doubted_threads: set[int] = set()
+        self._doubted_processes: set[int] = set()
+
+    @classmethod
+    def group(cls, sources: Sequence[Source]) -> list[Ring]:
+        """A file that has lost its header joins a ring only if a sound file has its id."""
+        sound = {each.file.header.ring_id for each in sources if not each.file.header_damaged}
+        groups: dict[object, list[Source]] = {}
+        for source in sources:
+            ring_id = source.file.header.ring_id
+            groups.setdefault(ring_id if ring_id in sound else source, []).append(source)
+        return [cls(group) for group in groups.values()]
+
+    def describe_processes(self, threads: Threads) -> None:
+        """Takes from the process tables what is known of each process; the newest file wins."""
+        for source in self.sources:
+            file = source.file
+            if not file.header_damaged:
+                threads.note_wall_offset(self.boot_id, file.header.created, file.header.wall_offset)
+            losses: dict[int, Counter[str]] = {}
+            for entry in sorted(file.entries, key=lambda entry: entry.started):
+                process = threads.process(self.boot_id, entry.id)
+                losses.setdefault(entry.id, Counter()).update(entry.losses)
+                _describe(process, entry, source)
+                process.losses = dict(losses[entry.id])
+                process.alive &= source is self.newest
+
+    def note(self, source: Source, chunks: Array) -> None:
+        """Takes account of one file's chunks."""
+        file = source.file
+        self._written = max(
+            self._written, file.header.overwritten_events + int(chunks["events"].sum())
+        )
+        for cause, count in file.losses().items():
+            self.lost[cause] = max(self.lost.get(cause, 0), count)
+        damaged = int(np.count_nonzero(chunks["damaged"]))
+        if file.header_damaged:
+            self.warnings.append(f"{file.path}: its header is damaged; its events were salvaged")
+            self._estimate_horizon(chunks)
+        elif source.is_cut:
+            self.warnings.append(f"{file.path}: is cut short; what is left was read")
+        elif damaged:
+            subject = "1 chunk is" if damaged == 1 else f"{damaged:,} chunks are"
+            self.warnings.append(f"{file.path}: {subject} damaged; the rest was read")
+
+    def finish(self, chunks: Array) -> None:
+        """Takes account of the ring's chunks, each being its best copy."""
+        # An event that the ring has overwritten is not lost if another file has kept it.
+        counts = [source.file.header.overwritten_events for source in self.sources]
+        not_kept = self._written - int(chunks["events"].sum())
+        self.lost["overwritten"] = min(max(not_kept, min(counts)), max(counts))
+        self.lost["damaged"] = int(chunks["damaged"].sum())
+
+    def doubt(self, source: Source, chunk: np.void, threads: Threads) -> None:
+        """Notes that a damaged chunk may have held the ends of ranges that now look open."""
+        state = source.states[chunk["place"]]
+        claim = int(state["claim"])
+        if claim >> format.OWNER_BITS == chunk["ticket"] and state["used_slots"]:
+            self.horizon = max(self.horizon, _time(int(state["last_time"])))
+            if not claim % (1 << format.OWNER_BITS):
+                return
+        if chunk["thread"] >= 0:
+            self._doubted_threads.add(int(chunk["thread"]))
+            return
+        owner = claim % (1 << format.OWNER_BITS) - 1
+        entries = [entry for entry in source.file.entries if entry.index == owner]
+        if entries:
+            self._doubted_processes.add(threads.process(self.boot_id, entries[0].id).index)
+        else:
+            self._doubted_processes.update(range(len(threads.processes)))
+
+    def may_have_lost_end(self, ranges: Batch, threads: Threads) -> Array:
+        doubted = np.array(list(self._doubted_threads), np.intp)
+        process = threads.process_of[ranges.thread]
+        lost: Array = (
+            np.isin(ranges.thread, doubted)
+            | np.isin(process, list(self._doubted_processes))
+            | (np.isin(process, threads.process_of[doubted]) & (ranges.scope > Scope.TASK))
+            | ((ranges.scope == Scope.SHARED) & bool(len(doubted) or self._doubted_processes))
+        )
+        return lost
+
+    def _estimate_horizon(self, chunks: Array) -> None:
+        """Without a header, the newest gap in the tickets is the sign of wrapping."""
+        chunks = np.sort(chunks, order="ticket")
+        gaps = np.flatnonzero(np.diff(chunks["ticket"].astype(np.int64), prepend=0) > 1)
+        if len(gaps):
+            self.horizon = max(self.horizon, _time(int(chunks["claimed"][gaps[-1]])))
+
+
+def _time(value: int) -> int:
+    """A time from a field that no checksum covers; nonsense counts as unset."""
+    return value if 0 <= value < END_OF_TIME else 0
+
+
+def _freshness(source: Source) -> tuple[bool, bool, int]:
+    file = source.file
+    return not file.header_damaged, not file.is_copy, file.header.copied_at
+
+
+def _describe(process: Process, entry: ProcessEntry, source: Source) -> None:
+    file = source.file
+    process.pid, process.name = entry.pid, entry.name
+    process.host, process.run = file.host, file.run
+    process.entry, process.alive = entry.index, entry.alive
+    process.started_ns, process.stopped_ns = _time(entry.started), _time(entry.stopped) or None
+    process.description, process.adjustment = entry.description, entry.adjustment
+    process.hidden_before_ns = max(process.hidden_before_ns, _time(entry.hidden_before))
+    alive_at = (file.header.copied_at if file.is_copy else file.read_at) if entry.alive else 0
+    process.last_seen_ns = max(process.last_seen_ns, _time(alive_at), _time(entry.stopped))

@@ -1,0 +1,231 @@
+"""The first pass over a trace's files: all that must be known before any event is shown.
+
+It lists the chunks, each once however many files hold it, and finds the threads, the open ranges,
+the shared ranges and the damage. All times here are on their own file's clock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from . import format, shared_ranges
+from .arrays import Array, group_starts
+from .batch import Batch
+from .chunks import END_OF_TIME, SLOT, Block, chunk_sizes, is_event
+from .format import Flag, Kind, Scope
+from .labels import Counter, Labels
+from .open_ranges import OpenRanges
+from .rings import Ring
+from .sources import Source
+from .threads import Threads
+
+Progress = Callable[[int, int], None]
+
+CHUNK = np.dtype(
+    [
+        ("source", np.int32),
+        ("ring", np.int32),
+        ("place", np.int64),
+        ("ticket", np.uint64),
+        ("claimed", np.int64),
+        ("slots", np.int32),
+        ("events", np.int64),
+        ("damaged", np.int64),  # events that it has lost
+        ("owned", bool),
+        ("first", np.int64),  # the earliest start and the latest end of its events
+        ("last", np.int64),
+        ("thread", np.int32),  # its last writer, or -1
+    ]
+)
+
+
+class Survey:
+    def __init__(self, sources: Sequence[Source], progress: Progress) -> None:
+        self.sources = sources
+        self.threads = Threads()
+        self.rings = Ring.group(sources)
+        self.counters: dict[int, Counter] = {}
+        self.newest: dict[int, int] = {}  # by process: the time of its newest event or BEGIN
+        self.has_flows = self.has_tasks = self.has_gpu = False
+        self._stops: dict[int, list[int]] = {}
+        self._open = OpenRanges(self.threads)
+        self._shared: list[tuple[Batch, Array]] = []
+        self._chunk_count = 0
+
+        tables = [np.zeros(0, CHUNK)]
+        done, total = 0, sum(source.file.size for source in sources)
+        for number, ring in enumerate(self.rings):
+            ring.describe_processes(self.threads)
+            for source in ring.sources:
+                found = [np.zeros(0, CHUNK)]
+                for places in source.places():
+                    found.append(self._scan(source, places))
+                    progress(done + int(source.offsets[places[0]]), total)
+                table = np.concatenate(found)
+                table = np.concatenate([table, _missing_chunks(source, table)])
+                table["source"], table["ring"] = sources.index(source), number
+                table["owned"] &= source is ring.newest
+                ring.note(source, table)
+                self._chunk_count = sum(map(len, tables)) + len(table)
+                tables.append(table)
+                done += source.file.size
+        every = np.concatenate(tables)
+        best = _best_copies(every)
+        self.chunks = every[best]
+        for number, ring in enumerate(self.rings):
+            ring.finish(self.chunks[self.chunks["ring"] == number])
+        for chunk in self.chunks[self.chunks["damaged"] > 0]:
+            self.rings[chunk["ring"]].doubt(sources[chunk["source"]], chunk, self.threads)
+        self._finish_ranges(every, best)
+
+    def _scan(self, source: Source, places: Array) -> Array:
+        buffer = source.read(places)
+        used = chunk_sizes(buffer, source.chunk_size) != 0
+        if not used.any():
+            return np.zeros(0, CHUNK)
+        if not used.all():
+            buffer = np.frombuffer(buffer, np.uint8).reshape(len(used), -1)[used].tobytes()
+        block = Block(buffer, source.chunk_size)
+        known = len(self.threads.processes)
+        self.threads.learn(block, source.boot_id)
+        for process in self.threads.processes[known:]:
+            process.host, process.run = source.file.host, source.file.run
+        writers = self.threads.writers(block, source.boot_id)
+        self._open.add(block, writers, self._chunk_count)
+        self._note_activity(block, writers)
+        self._note_contents(block, writers)
+        table = _describe_chunks(block, source, places[used])
+        table["thread"] = np.where(
+            (block.by_chunk(block.kind) == Kind.THREAD).any(1), block.by_chunk(writers)[:, -1], -1
+        )
+        self._chunk_count += len(table)
+        return table
+
+    def _note_activity(self, block: Block, writers: Array) -> None:
+        firsts = block.where(Kind.THREAD)
+        if not len(firsts):
+            return
+        kind = block.kind
+        any_time = block.time * ((kind >= Kind.BEGIN) & (kind <= Kind.STOP))
+        last_seen = np.maximum.reduceat(any_time, firsts)
+        newest = np.maximum.reduceat(any_time * (kind <= Kind.SAMPLE), firsts)
+        owners = self.threads.process_of[writers[firsts]]
+        for number in np.unique(owners).tolist():
+            process, own = self.threads.processes[number], owners == number
+            process.last_seen_ns = max(process.last_seen_ns, int(last_seen[own].max()))
+            self.newest[number] = max(self.newest.get(number, 0), int(newest[own].max()))
+        for stop in block.where(Kind.STOP).tolist():
+            number = self.threads.threads[writers[stop]].process.index
+            self._stops.setdefault(number, []).append(int(block.time[stop]))
+
+    def _note_contents(self, block: Block, writers: Array) -> None:
+        kind = block.kind
+        named = (kind >= Kind.BEGIN) & (kind <= Kind.OPEN)
+        self.has_flows = self.has_flows or bool((block.slots["flags"] & Flag.FLOW)[named].any())
+        self.has_tasks = self.has_tasks or bool((named & (block.scope == Scope.TASK)).any())
+        self.has_gpu = self.has_gpu or bool((named & (block.scope == Scope.GPU)).any())
+        shared = np.flatnonzero(named & (kind <= Kind.END) & (block.scope == Scope.SHARED))
+        if len(shared):
+            batch = Batch.read(block, shared, self.threads, writers)
+            self._shared.append((batch, self._chunk_count + shared // block.chunk_slots))
+        if not self.counters.keys() >= set(block.c[block.where(Kind.COUNTER)].tolist()):
+            labels, _ = Labels.read(block, block.where(Kind.SAMPLE))
+            self.counters.update(zip(labels.key.tolist(), labels.counter.tolist(), strict=True))
+
+    def _finish_ranges(self, every: Array, best: Array) -> None:
+        """Sets `open_ranges` and `shared_ranges`, which no single record describes."""
+        horizon = np.array([ring.horizon for ring in self.rings], np.int64)[every["ring"]]
+        opened, opened_chunks = self._open.finish(every["owned"], horizon)
+
+        shared = Batch.join([batch for batch, _ in self._shared])
+        chunks = np.concatenate([np.zeros(0, np.int64), *(each for _, each in self._shared)])
+        once = np.isin(chunks, best)
+        shared, chunks = shared.take(once), chunks[once]
+        whole, begun = shared_ranges.pair(shared)
+        # Another process may have ended it, so here an owned chunk proves nothing.
+        begun = begun[shared.start[begun] > horizon[chunks[begun]]]
+
+        opened = Batch.join([opened, shared.take(begun)])
+        rings = every["ring"][np.concatenate([opened_chunks, chunks[begun]])]
+        certain = np.ones(len(opened), bool)
+        for number, ring in enumerate(self.rings):
+            certain &= (rings != number) | ~ring.may_have_lost_end(opened, self.threads)
+        self.open_ranges = self._extend(opened.take(certain))
+        self.shared_ranges = whole
+        del self._open, self._shared
+
+    def _extend(self, ranges: Batch) -> Batch:
+        """Makes open ranges last until their process's next STOP, or all that is known of it."""
+        owners = self.threads.process_of[ranges.thread]
+        for number in np.unique(owners).tolist():
+            rows = np.flatnonzero(owners == number)
+            last = self.threads.processes[number].last_seen_ns
+            ends = np.array([*sorted(self._stops.get(number, [])), last], np.int64)
+            following = ends[np.searchsorted(ends[:-1], ranges.end[rows])]
+            ranges.end[rows] = np.maximum(following, ranges.end[rows])
+        ranges.kind[:] = Kind.END
+        ranges.flags |= Flag.UNFINISHED
+        return ranges
+
+
+def _describe_chunks(block: Block, source: Source, places: Array) -> Array:
+    table = np.zeros(len(places), CHUNK)
+    table["place"], table["ticket"], table["slots"] = places, block.tickets, block.lengths
+    table["claimed"] = block.time[:: block.chunk_slots]
+    events = is_event(block.kind)
+    table["events"] = block.by_chunk(events).sum(1, dtype=np.uint16)
+
+    is_end = block.kind == Kind.END
+    events &= ~(is_end & (block.scope == Scope.SHARED))
+    starts = np.where(events, np.where(is_end, block.value, block.time), END_OF_TIME)
+    ends = np.where(events, np.maximum(block.time, starts), 0)
+    on_gpu = np.flatnonzero(is_end & (block.scope == Scope.GPU))
+    if len(on_gpu):
+        rows, slots = block.gpu_slots(on_gpu)
+        timed = block.is_timed(slots)
+        records, slots = on_gpu[rows[timed]], slots[timed]
+        starts[records] = np.minimum(starts[records], block.time[slots])
+        ends[records] = block.value[slots]
+    table["first"], table["last"] = block.by_chunk(starts).min(1), block.by_chunk(ends).max(1)
+
+    states = source.states[places]
+    described = states["claim"] >> format.OWNER_BITS == block.tickets
+    table["owned"] = described & (states["claim"].astype(np.uint16) != 0)
+    used = states["used_slots"]
+    finished = described & (used != 0) & (used <= block.chunk_slots)
+    short = finished & (block.lengths < used)
+    counted = np.minimum(states["events"], used).astype(np.int64) - table["events"]
+    # In a live ring the slot at a chunk's end may have been written just after it was copied.
+    broken = block.broken & (finished | (not source.live))
+    lost = np.where(short, counted, block.stranded_events)
+    table["damaged"] = np.where(short | broken, np.maximum(lost, 1), 0) + block.malformed
+    return table
+
+
+def _missing_chunks(source: Source, found: Array) -> Array:
+    """Chunks that the states speak of and that are gone: cut off, or with a bad first slot."""
+    states = source.states
+    claimed = states["claim"] >> format.OWNER_BITS
+    finished = (states["used_slots"] != 0) & (
+        states["used_slots"] <= source.chunk_size // SLOT.itemsize
+    )
+    missing = (claimed != 0) & (claimed <= source.file.header.last_ticket)
+    missing[found["place"]] = False
+    # A chunk that has just been claimed, and not yet begun, is not damage.
+    for place in np.flatnonzero(missing & ~finished).tolist():
+        missing[place] = not source.live and source.shows_use(place, int(claimed[place]))
+    places = np.flatnonzero(missing)
+    table = np.zeros(len(places), CHUNK)
+    table["place"], table["ticket"] = places, claimed[places]
+    counted = np.minimum(states["events"], states["used_slots"]) * finished
+    table["damaged"] = np.maximum(counted[places], 1)
+    table["first"], table["thread"] = END_OF_TIME, -1
+    return table
+
+
+def _best_copies(chunks: Array) -> Array:
+    """The rows of each chunk's longest copy, in the order of ring and ticket."""
+    order = np.lexsort((chunks["damaged"], -chunks["slots"], chunks["ticket"], chunks["ring"]))
+    return order[group_starts(chunks[["ring", "ticket"]][order])]

@@ -1,0 +1,134 @@
+"""The processes and threads of a trace, numbered as they are met."""
+
+from __future__ import annotations
+
+import msgspec
+import numpy as np
+
+from .arrays import Array, split
+from .chunks import Block
+from .format import Kind
+
+
+class Process(msgspec.Struct, kw_only=True):
+    """A process. Its identity is `id`; `pid` is only a label.
+
+    The fields from `entry` on come from a process table. A process whose entry was reused, or
+    whose file has lost its header, keeps their defaults.
+    """
+
+    index: int
+    id: int
+    pid: int = 0
+    name: str = ""
+    host: str = ""
+    run: str = ""
+    boot_id: str = ""
+    last_seen_ns: int = 0
+    hidden_before_ns: int = 0
+    entry: int | None = None
+    alive: bool = False
+    started_ns: int | None = None
+    stopped_ns: int | None = None
+    description: dict[str, str] = {}
+    adjustment: str = ""
+    losses: dict[str, int] = {}
+
+
+class Thread(msgspec.Struct):
+    """A thread, with the last name that it had."""
+
+    process: Process
+    tid: int
+    name: str = ""
+
+
+class Threads:
+    def __init__(self) -> None:
+        self.processes: list[Process] = []
+        self.threads: list[Thread] = []
+        self.wall_offsets: dict[str, tuple[int, int]] = {}  # by boot id: when, and the offset
+        self._process_numbers: dict[tuple[str, int], Process] = {}
+        self._thread_numbers: dict[tuple[int, int], int] = {}
+        self._named_at: list[int] = []
+        self._process_named_at: dict[int, int] = {}
+        self._process_of: Array = np.zeros(0, np.int32)
+
+    @property
+    def process_of(self) -> Array:
+        """The number of each thread's process."""
+        known = len(self._process_of)
+        if known < len(self.threads):
+            new = [thread.process.index for thread in self.threads[known:]]
+            self._process_of = np.concatenate([self._process_of, np.array(new, np.int32)])
+        return self._process_of
+
+    def process(self, boot_id: str, process_id: int) -> Process:
+        process = self._process_numbers.get((boot_id, process_id))
+        if process is None:
+            process = Process(index=len(self.processes), id=process_id, boot_id=boot_id)
+            self._process_numbers[boot_id, process_id] = process
+            self.processes.append(process)
+        return process
+
+    def number(self, process: Process, tid: int) -> int:
+        number = self._thread_numbers.setdefault((process.index, tid), len(self.threads))
+        if number == len(self.threads):
+            self.threads.append(Thread(process, tid))
+            self._named_at.append(-1)
+        return number
+
+    def note_wall_offset(self, boot_id: str, time: int, offset: int) -> None:
+        self.wall_offsets[boot_id] = max(self.wall_offsets.get(boot_id, (-1, 0)), (time, offset))
+
+    def learn(self, block: Block, boot_id: str) -> None:
+        """Takes names, pids and clocks from a block's THREAD records; the newest count."""
+        records = block.where(Kind.THREAD)
+        pids, offsets, hidden = details = np.zeros((3, len(records)), np.int64)
+        rows, slots = block.details(records)
+        details[:, rows] = block.a[slots].view(np.int64), block.time[slots], block.value[slots]
+        for process_id, tid, time, names, pid, hidden_before in zip(
+            block.c[records].tolist(),
+            block.slots["task"][records].tolist(),
+            block.time[records].tolist(),
+            split(*block.data(records)),
+            (pids & 0xFFFFFFFF).tolist(),
+            hidden.tolist(),
+            strict=True,
+        ):
+            process = self.process(boot_id, process_id)
+            process.hidden_before_ns = max(process.hidden_before_ns, hidden_before)
+            number = self.number(process, tid)
+            if time >= self._named_at[number]:
+                self._named_at[number] = time
+                name, _, self.threads[number].name = names.decode(errors="replace").partition("\0")
+                if time >= self._process_named_at.get(process.index, -1):
+                    self._process_named_at[process.index] = time
+                    process.name, process.pid = name, pid
+        if len(rows):
+            newest = rows[block.time[records[rows]].argmax()]
+            self.note_wall_offset(boot_id, int(block.time[records[newest]]), int(offsets[newest]))
+
+    def writers(self, block: Block, boot_id: str) -> Array:
+        """For each slot, the number of the thread that wrote it."""
+        records = block.where(Kind.THREAD)
+        ids, tids = block.c[records].tolist(), block.slots["task"][records].tolist()
+        numbers = [
+            self.number(self.process(boot_id, process_id), tid)
+            for process_id, tid in zip(ids, tids, strict=True)
+        ]
+        lengths = np.diff(records, prepend=0, append=len(block.kind))
+        return np.repeat(np.array([-1, *numbers], np.int32), lengths)
+
+    def beginners(self, writers: Array, tids: Array) -> Array:
+        """The threads that began ranges, given their writers and their DETAILs' thread ids."""
+        threads = writers.copy()
+        moved = np.flatnonzero(tids)
+        pairs = writers[moved].astype(np.int64) << 32 | tids[moved].astype(np.uint32)
+        distinct, inverse = np.unique(pairs, return_inverse=True)
+        numbers = [
+            self.number(self.threads[pair >> 32].process, pair & 0xFFFFFFFF)
+            for pair in distinct.tolist()
+        ]
+        threads[moved] = np.array(numbers, np.int32)[inverse]
+        return threads

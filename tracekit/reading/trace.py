@@ -1,0 +1,305 @@
+"""A trace: the events of one or more files, on one clock."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from . import format
+from .arrays import Array, group_starts
+from .batch import Batch
+from .chunks import END_OF_TIME, Block, is_event
+from .events import Event, Mark, Sample, Span, to_events, to_marks, to_samples, to_spans
+from .files import TraceError, TraceFile
+from .format import Flag, Kind, Scope
+from .nesting import FlowOwners, begin_times
+from .sources import BLOCK_BYTES, Source
+from .survey import Progress, Survey
+
+# Files past this many are opened by name for each read, to stay inside the descriptor limit.
+_MOST_OPEN_FILES = 128
+_BATCH_ROWS = 1 << 15
+
+
+class Trace:
+    """The files as they were when `read` was called. Events are read again at each iteration.
+
+    Every time is in nanoseconds on the trace's clock: `CLOCK_MONOTONIC` of the first file's boot.
+    Files from other boots are moved onto it by wall time. Add `wall_offset_ns` for Unix time.
+
+    `start_ns` and `end_ns` span all events. `newest_ns` is the time of the newest record, which
+    open ranges may outlast. From `complete_from_ns` on, wrapping has removed nothing.
+    """
+
+    def __init__(
+        self, paths: Sequence[str | os.PathLike[str]], progress: Progress | None = None
+    ) -> None:
+        self.progress: Progress = progress or (lambda done, total: None)
+        self.warnings: list[str] = []
+        self._survey = survey = Survey(self._open(paths), self.progress)
+        self.files = [source.file for source in survey.sources]
+        self.processes = survey.threads.processes
+        self.threads = survey.threads.threads
+        self.counters = list(survey.counters.values())
+        self.has_flows, self.has_tasks = survey.has_flows, survey.has_tasks
+        self.has_gpu = survey.has_gpu
+        self.lost: dict[str, int] = {}
+        for ring in survey.rings:
+            self.warnings += ring.warnings
+            for cause, count in ring.lost.items():
+                self._count_loss(cause, count)
+
+        self.window: tuple[int | None, int | None] = (None, None)
+        self.channels: frozenset[str] | None = None
+        self.flow: int | None = None
+        self._flow_owners: list[FlowOwners] = []  # made once, and shared with selections
+        self._vanished: set[int] = set()
+        self._align_clocks()
+        self._measure()
+
+    @property
+    def process_of(self) -> Array:
+        """For each of `threads`, the index of its process in `processes`."""
+        return self._survey.threads.process_of
+
+    def select(
+        self,
+        *,
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        channels: Iterable[str] | None = None,
+        flow: int | str | None = None,
+    ) -> Trace:
+        """The same trace, giving only some of its events. What is not named stays as it is.
+
+        A range that overlaps the window is given whole.
+        """
+        selection = copy.copy(self)
+        start, end = self.window
+        selection.window = (
+            start if start_ns is None else _clamp(start_ns),
+            end if end_ns is None else _clamp(end_ns),
+        )
+        if channels is not None:
+            selection.channels = frozenset([channels] if isinstance(channels, str) else channels)
+        if flow is not None:
+            selection.flow = format.hash_text(flow) if isinstance(flow, str) else flow
+        return selection
+
+    def spans(self) -> Iterator[Span]:
+        """The ranges, open ones too, by start time."""
+        for batch in self.batches(ordered=True, inherit_flows=True, kind=Kind.END):
+            yield from to_spans(batch, self.threads)
+
+    def marks(self) -> Iterator[Mark]:
+        for batch in self.batches(ordered=True, inherit_flows=True, kind=Kind.MARK):
+            yield from to_marks(batch, self.threads)
+
+    def samples(self) -> Iterator[Sample]:
+        for batch in self.batches(ordered=True, kind=Kind.SAMPLE):
+            yield from to_samples(batch, self.threads)
+
+    def events(self) -> Iterator[Event]:
+        """Ranges, marks and samples together, by start time."""
+        for batch in self.batches(ordered=True, inherit_flows=True):
+            yield from to_events(batch, self.threads)
+
+    def open_spans(self) -> list[Span]:
+        """The ranges that had not ended, oldest first, each with its own flow. Reads nothing."""
+        return to_spans(_by_start(self._selected(self._open_ranges)), self.threads)
+
+    def batches(
+        self, *, ordered: bool = False, inherit_flows: bool = False, kind: int | None = None
+    ) -> Iterator[Batch]:
+        """The events as columns; see `batch.py`. No batch is empty.
+
+        `ordered` sorts them by start, outer ranges first. `inherit_flows` gives an event with no
+        flow its parent's, at the cost of one more pass. `kind` keeps one sort of event.
+        """
+        owners = self._owners() if inherit_flows or self.flow is not None else None
+        waiting: list[Batch] = []
+        for batch, complete_until in self._read(ordered, kind):
+            batch = self._selected(batch, owners)
+            if not ordered:
+                yield from _pieces(batch)
+                continue
+            waiting.append(_by_start(batch))
+            cuts = [int(np.searchsorted(each.start, complete_until)) for each in waiting]
+            pairs = list(zip(waiting, cuts, strict=True))
+            ready = [each.take(slice(cut)) for each, cut in pairs if cut]
+            waiting = [_rest(each, cut) for each, cut in pairs if cut < len(each)]
+            yield from _pieces(ready[0] if len(ready) == 1 else _by_start(Batch.join(ready)))
+
+    def _open(self, paths: Sequence[str | os.PathLike[str]]) -> list[Source]:
+        sources: list[Source] = []
+        for path in paths:
+            try:
+                sources.append(source := Source(TraceFile(path)))
+            except TraceError as error:
+                self.warnings.append(str(error))
+                continue
+            if len(sources) > _MOST_OPEN_FILES and not source.live:
+                source.file.close()
+        if not sources:
+            raise TraceError("\n".join(self.warnings) or "no trace file was named")
+        return sources
+
+    def _count_loss(self, cause: str, count: int) -> None:
+        if count:
+            self.lost[cause] = self.lost.get(cause, 0) + count
+
+    def _align_clocks(self) -> None:
+        survey = self._survey
+        offsets = {boot: _clamp(each[1]) for boot, each in survey.threads.wall_offsets.items()}
+        self.wall_offset_ns = offsets.get(survey.rings[0].boot_id, 0)
+        shifts = {boot: offset - self.wall_offset_ns for boot, offset in offsets.items()}
+        self._ring_shifts = np.array([shifts.get(ring.boot_id, 0) for ring in survey.rings])
+        self._shifts = np.array([shifts.get(each.boot_id, 0) for each in self.processes], np.int64)
+        self._hidden = np.array([each.hidden_before_ns for each in self.processes], np.int64)
+        for process, shift in zip(self.processes, self._shifts.tolist(), strict=True):
+            process.last_seen_ns += shift
+            process.hidden_before_ns += shift if process.hidden_before_ns else 0
+            process.started_ns = process.started_ns and process.started_ns + shift
+            process.stopped_ns = process.stopped_ns and process.stopped_ns + shift
+        # An open range is hidden by a reset only if it was left behind before it.
+        self._open_ranges = self._placed(survey.open_ranges, 0)
+        cutoff = min(ring.cutoff for ring in survey.rings)
+        self._shared_ranges = self._placed(survey.shared_ranges, cutoff)
+        chunks = survey.chunks
+        cutoffs = np.array([ring.cutoff for ring in survey.rings], np.int64)[chunks["ring"]]
+        chunks = chunks[(chunks["first"] <= chunks["last"]) & (chunks["last"] >= cutoffs)]
+        for field in ("first", "last"):
+            chunks[field] += self._ring_shifts[chunks["ring"]]
+        self._chunks = chunks
+
+    def _measure(self) -> None:
+        survey = self._survey
+        others = Batch.join([self._open_ranges, self._shared_ranges])
+        start = int(begin_times(others).min(initial=_NEVER))
+        chunks = self._chunks[np.argsort(self._chunks["first"])]
+        if self._hidden.any() or any(ring.cutoff for ring in survey.rings):
+            for batch, complete_until in self._read(ordered=True, kind=None):
+                start = min(start, int(begin_times(batch).min(initial=_NEVER)))
+                if start <= complete_until:
+                    break
+        elif len(chunks):
+            start = min(start, int(chunks["first"][0]))
+        newest = [
+            time + int(self._shifts[number]) for number, time in survey.newest.items() if time
+        ]
+        self.is_empty = start == _NEVER
+        if self.is_empty:
+            start = max(newest, default=_clamp(self.files[0].header.created))
+        self.start_ns = start
+        self.newest_ns = max(*newest, int(chunks["last"].max(initial=start)), start)
+        self.end_ns = int(others.end.max(initial=self.newest_ns))
+        gaps = [
+            ring.complete_from + shift
+            for ring, shift in zip(survey.rings, self._ring_shifts.tolist(), strict=True)
+            if ring.complete_from
+        ]
+        self.complete_from_ns = min(max([start, *gaps]), self.end_ns)
+
+    def _owners(self) -> FlowOwners | None:
+        if self.has_flows and not self._flow_owners:
+            everything = copy.copy(self)
+            everything.window, everything.channels, everything.flow = (None, None), None, None
+            batches = everything.batches(kind=Kind.END)
+            self._flow_owners.append(FlowOwners(batches, self.process_of))
+        return self._flow_owners[0] if self._flow_owners else None
+
+    def _read(self, ordered: bool, kind: int | None) -> Iterator[tuple[Batch, int]]:
+        """Batches; if `ordered`, each with a time before which no later batch has a start."""
+        start, end = self.window
+        wanted = np.ones(len(self._chunks), bool)
+        if start is not None:
+            wanted &= self._chunks["last"] >= start
+        if end is not None:
+            wanted &= self._chunks["first"] <= end
+        rows = np.flatnonzero(wanted)
+        if ordered:
+            rows = rows[np.argsort(self._chunks["first"][rows], kind="stable")]
+        firsts = [*self._chunks["first"][rows].tolist(), _NEVER]
+        others = [self._open_ranges, self._shared_ranges] if kind in (None, Kind.END) else []
+        yield Batch.join(others), firsts[0]
+        largest = max(source.chunk_size for source in self._survey.sources)
+        step = BLOCK_BYTES // largest
+        for done in range(0, len(rows), step):
+            self.progress(done, len(rows))
+            some = np.sort(rows[done : done + step])
+            some = some[np.argsort(self._chunks["source"][some], kind="stable")]
+            groups = np.split(some, group_starts(self._chunks["source"][some])[1:])
+            parts = [self._read_chunks(group, kind) for group in groups]
+            batch = parts[0] if len(parts) == 1 else Batch.join(parts)
+            yield batch, firsts[min(done + step, len(rows))]
+
+    def _read_chunks(self, rows: Array, kind: int | None) -> Batch:
+        survey, chunks = self._survey, self._chunks[rows]
+        source = survey.sources[chunks["source"][0]]
+        buffer = source.read(chunks["place"])
+        tickets = np.frombuffer(buffer, "<u8")[3 :: source.chunk_size // 8]
+        limits = np.where(tickets == chunks["ticket"], chunks["slots"], 0)
+        block = Block(buffer, source.chunk_size, limits)
+        for row in np.flatnonzero(block.lengths < chunks["slots"]).tolist():
+            # A writer has joined the ring, or the file has been cut, since it was surveyed.
+            if int(rows[row]) not in self._vanished:
+                self._vanished.add(int(rows[row]))
+                kept = is_event(block.by_chunk(block.kind)[row]).sum()
+                self._count_loss("overwritten", int(chunks["events"][row] - kept))
+        wanted = is_event(block.kind) if kind is None else block.kind == kind
+        wanted &= (block.scope != Scope.SHARED) | (block.kind != Kind.END)
+        writers = survey.threads.writers(block, source.boot_id)
+        batch = Batch.read(block, np.flatnonzero(wanted), survey.threads, writers)
+        return self._placed(batch, survey.rings[chunks["ring"][0]].cutoff)
+
+    def _placed(self, batch: Batch, cutoff: int) -> Batch:
+        """Leaves out what is hidden, and moves the rest from its file's clock to the trace's."""
+        if cutoff or self._hidden.any():
+            hidden = self._hidden[self.process_of[batch.thread]]
+            batch = batch.take(batch.end >= np.maximum(hidden, cutoff))
+        if self._shifts.any():
+            shift = self._shifts[self.process_of[batch.thread]]
+            batch.start += shift
+            batch.end += shift
+            batch.launch += shift * (batch.scope == Scope.GPU)
+        return batch
+
+    def _selected(self, batch: Batch, owners: FlowOwners | None = None) -> Batch:
+        start, end = self.window
+        if start is not None:
+            batch = batch.take(batch.end >= start)
+        if end is not None:
+            batch = batch.take(batch.start <= end)
+        if self.channels is not None:
+            chosen = np.array([name in self.channels for name in batch.labels.channel], bool)
+            batch = batch.take(chosen[batch.label])
+        if owners:
+            batch = owners.bequeath(batch)
+        if self.flow is not None:
+            batch = batch.take(batch.has(Flag.FLOW) & (batch.flow == self.flow % 2**64))
+        return batch
+
+
+_NEVER = np.iinfo(np.int64).max
+
+
+def _clamp(time: int) -> int:
+    return max(-END_OF_TIME, min(time, END_OF_TIME))
+
+
+def _by_start(batch: Batch) -> Batch:
+    if (batch.start[1:] > batch.start[:-1]).all():
+        return batch
+    return batch.take(np.lexsort((-batch.end, batch.start)))
+
+
+def _rest(batch: Batch, cut: int) -> Batch:
+    return batch.take(slice(cut, None)) if cut else batch
+
+
+def _pieces(batch: Batch) -> Iterator[Batch]:
+    for first in range(0, len(batch), _BATCH_ROWS):
+        yield batch.take(slice(first, first + _BATCH_ROWS))
