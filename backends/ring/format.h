@@ -1,4 +1,5 @@
-/* The bytes of a trace file. docs/format.md explains them; tracekit/reading/format.py mirrors them. */
+/* The bytes of a trace file. docs/format.md explains them; tracekit/reading/format.py mirrors them.
+ */
 #ifndef TRACEKIT_FORMAT_H
 #define TRACEKIT_FORMAT_H
 
@@ -128,7 +129,8 @@ struct file_process {
 };
 
 struct chunk_state {
-    uint64_t claim; /* ticket << FORMAT_OWNER_BITS | owner; the owner is a process index + 1, or 0 */
+    uint64_t
+        claim; /* ticket << FORMAT_OWNER_BITS | owner; the owner is a process index + 1, or 0 */
     uint64_t released_at_ticket;
     uint64_t last_time;
     uint32_t used_slots; /* 0 while the chunk can still grow */
@@ -185,7 +187,8 @@ struct slot {
 };
 
 /* `head` is the slot's bytes 4 to 7. */
-static inline uint32_t slot_checksum(uint64_t ticket, uint32_t head, uint64_t a, uint64_t b, uint64_t c) {
+static inline uint32_t slot_checksum(uint64_t ticket, uint32_t head, uint64_t a, uint64_t b,
+                                     uint64_t c) {
     uint64_t sum = ((ticket << 32) + (ticket >> 32) + head) * FORMAT_MIX;
     sum = (__builtin_bswap64(sum) + a) * FORMAT_MIX;
     sum = (__builtin_bswap64(sum) + b) * FORMAT_MIX;

@@ -1,0 +1,172 @@
+/* Keeping open ranges in the file however old they are.
+ *
+ * A thread repeats them in each new chunk, and releases older chunks only afterwards, so that the
+ * chunks it owns always hold one whole list. A list may spill over several chunks; it is then
+ * repeated less often, and never takes more than about half of the space. */
+#include "internal.h"
+
+#define BACK_OFF (10 * MILLISECOND)
+/* Two threads' clocks agree far better than this. */
+#define CLOCK_SLACK (10 * MICROSECOND)
+
+enum { TOP_UP_AFTER = CARRIED_RANGES - PROMISED_RANGES };
+
+static bool is_in_ring(const struct range *range) {
+    return LOAD(range->backends) & RING_BACKEND;
+}
+
+/* A census writes every range, since the chunk that last held it may be about to go. */
+static bool repeat(struct thread *thread, struct range *range, uint64_t since, bool is_census) {
+    if (!is_census && LOAD(range->carried_at) >= since) return true;
+    uint64_t now = clock_now(&thread->clock);
+    now = MAX_OF(now, since);
+    if (!record_range(thread, SLOT_OPEN, &range->event, now, NULL)) return false;
+    STORE(range->carried_at, now);
+    return true;
+}
+
+/* Returns the time up to which the list is complete: no range that began earlier is left out. */
+static uint64_t repeat_own(struct thread *thread, bool is_census) {
+    uint64_t since = thread->cursor.census_time;
+    struct range *stack[MAX_DEPTH];
+    uint32_t depth = 0;
+    uint64_t complete_until = since;
+    for (struct range *range = thread->stack.top; range; range = range->below)
+        if (is_in_ring(range)) stack[depth++] = range;
+    bool is_cut = depth > CARRIED_RANGES;
+    if (is_cut) complete_until = MIN_OF(since, stack[depth - CARRIED_RANGES - 1]->event.time);
+    for (uint32_t count = 0; count < MIN_OF(depth, CARRIED_RANGES); count++)
+        if (!repeat(thread, stack[depth - 1 - count], since, is_census)) return 0;
+
+    struct range *range = thread->oldest_task_range;
+    for (uint32_t count = 0; range && count < CARRIED_RANGES; range = range->newer) {
+        if (!is_in_ring(range)) continue;
+        if (!repeat(thread, range, since, is_census)) return 0;
+        count++;
+    }
+    thread->cursor.has_uncarried = is_cut || range;
+    thread->cursor.ends_since_carry = 0;
+    return range ? MIN_OF(complete_until, range->event.time) : complete_until;
+}
+
+static void repeat_leavers(struct thread *thread) {
+    struct ring *ring = thread->cursor.ring;
+    for (struct leaver *leaver = ring->leavers; leaver < ring->leavers + MAX_LEAVERS; leaver++) {
+        uint64_t began = LOAD(leaver->began);
+        if (began)
+            record_notice(thread, SLOT_CLOSED, SCOPE_THREAD, LOAD(leaver->thread_id),
+                          clock_now(&thread->clock), began);
+    }
+}
+
+static void repeat_async(struct thread *thread, bool is_census) {
+    struct ring *ring = thread->cursor.ring;
+    uint64_t since = is_census ? clock_now(&thread->clock) : 0;
+    /* A swap, whether or not it changes anything: ring_confirm_async() relies on its order. */
+    for (uint64_t last = LOAD(ring->async_census_time);;) {
+        since = MAX_OF(since, last);
+        if (SWAP_IF(ring->async_census_time, last, since)) break;
+    }
+    struct async_census census;
+    async_hold_oldest(&census);
+    bool is_written = true;
+    for (uint32_t i = 0; i < census.count && is_written; i++)
+        is_written = repeat(thread, census.ranges[i], since, is_census);
+    async_let_go(&census);
+    STORE(ring->has_uncarried_async, census.is_cut);
+    if (is_census && is_written)
+        record_notice(thread, SLOT_CENSUS, SCOPE_ASYNC, 0, since,
+                      census.is_whole ? since - CLOCK_SLACK : 0);
+}
+
+/* Outside a claim, a list that spills must not start another. */
+void carry_async(struct thread *thread, bool is_census) {
+    struct cursor *cursor = &thread->cursor;
+    bool was_carrying = cursor->is_carrying;
+    cursor->is_carrying = true;
+    if (is_census) repeat_leavers(thread);
+    if (async_ranges_exist()) repeat_async(thread, is_census);
+    cursor->is_carrying = was_carrying;
+}
+
+static void carry(struct thread *thread) {
+    struct cursor *cursor = &thread->cursor;
+    struct tenancy *tenancy = &cursor->tenancy;
+    uint64_t first_ticket = tenancy->ticket;
+    tenancy->chunks_since_carry = 1;
+    cursor->is_carrying = true;
+    cursor->census_time = clock_now(&thread->clock);
+    uint64_t complete_until = repeat_own(thread, true);
+    record_notice(thread, SLOT_CENSUS, SCOPE_THREAD, 0, cursor->census_time, complete_until);
+    carry_async(thread, true);
+    cursor->is_carrying = false;
+
+    bool is_half_full = tenancy->end - tenancy->next < tenancy->next - tenancy->start;
+    tenancy->chunks_per_carry = 2 * tenancy->chunks_since_carry - !is_half_full;
+    /* The chunk before the list stays too: it is what an idle thread last did. */
+    uint32_t older = 0;
+    while (older < tenancy->owned_count && tenancy->owned[older] != first_ticket)
+        older++;
+    if (older > 1 && older < tenancy->owned_count)
+        tenancy_release_oldest(cursor->ring, tenancy, older - 1);
+}
+
+NOINLINE bool carry_to_new_chunk(struct thread *thread) {
+    struct cursor *cursor = &thread->cursor;
+    struct tenancy *tenancy = &cursor->tenancy;
+    uint64_t now = clock_now(&thread->clock);
+    if (!cursor->ring || LOAD(cursor->ring->is_detached) || now < cursor->retry_at) return false;
+    if (!tenancy_claim(cursor->ring, tenancy, now)) {
+        cursor->retry_at = now + BACK_OFF;
+        return false;
+    }
+    record_thread(thread);
+    if (tenancy->chunks_since_carry++ >= tenancy->chunks_per_carry && !cursor->is_carrying)
+        carry(thread);
+    return true;
+}
+
+/* As listed ranges end, younger ones become the oldest, and the thread may never claim again. */
+NOINLINE void carry_after_end(struct thread *thread, uint8_t scope) {
+    struct cursor *cursor = &thread->cursor;
+    struct ring *ring = cursor->ring;
+    if (!ring) return;
+    if (scope > TK_SCOPE_TASK) {
+        if (LOAD(ring->has_uncarried_async) && ADD(ring->async_ends, 1) % TOP_UP_AFTER == 0)
+            carry_async(thread, false);
+    } else if (++cursor->ends_since_carry >= TOP_UP_AFTER - 1) {
+        cursor->is_carrying = true;
+        repeat_own(thread, false);
+        cursor->is_carrying = false;
+    }
+}
+
+/* A census sets its time and then reads the table; a begin fills the table and then reads that
+ * time. Both are sequentially consistent, so one of them sees the other. */
+void ring_confirm_async(struct thread *thread, uint64_t began) {
+    struct ring *ring = thread->cursor.ring;
+    if (ring && __atomic_load_n(&ring->async_census_time, __ATOMIC_SEQ_CST) > began)
+        carry_async(thread, false);
+}
+
+void ring_remember_leaver(struct thread *thread, const struct range *range) {
+    struct ring *ring = thread->cursor.ring;
+    if (!ring) return;
+    struct leaver *oldest = ring->leavers;
+    for (struct leaver *leaver = oldest; leaver < ring->leavers + MAX_LEAVERS; leaver++)
+        if (LOAD(leaver->began) < LOAD(oldest->began)) oldest = leaver;
+    /* A torn pair names no range, which is harmless. */
+    STORE(oldest->thread_id, range->event.thread_id);
+    STORE(oldest->began, range->event.time);
+}
+
+void ring_forget_leaver(struct thread *thread, const struct range *range) {
+    struct ring *ring = thread->cursor.ring;
+    if (!ring) return;
+    record_notice(thread, SLOT_CLOSED, range->event.scope, thread->id, clock_now(&thread->clock),
+                  range->event.time);
+    for (struct leaver *leaver = ring->leavers; leaver < ring->leavers + MAX_LEAVERS; leaver++) {
+        uint64_t began = range->event.time;
+        if (LOAD(leaver->began) == began) SWAP_IF(leaver->began, began, 0);
+    }
+}

@@ -1,0 +1,103 @@
+/* Claiming and releasing chunks, with no lock.
+ *
+ * A ticket names one chunk, and one swap of that chunk's claim makes it the claimer's alone. Owned
+ * chunks are passed over. So are those released less than half a lap ago: a slow thread's chunk
+ * would otherwise be overwritten at once if the tickets happened to be near it, and the ring would
+ * hold no stretch of time completely. */
+#include "internal.h"
+
+static struct slot *slots_of(const struct ring *ring, uint32_t index) {
+    return (struct slot *)(ring->chunks + (size_t)index * ring->chunk_size);
+}
+
+static uint32_t index_of(const struct ring *ring, uint64_t ticket) {
+    return (uint32_t)((ticket - 1) % ring->chunk_count);
+}
+
+static void seal(struct chunk_state *state, struct chunk_summary summary) {
+    STORE(state->last_time, summary.last_time);
+    STORE(state->events, summary.events);
+    /* Pairs with copiers, which take a sealed chunk to be complete. */
+    STORE_RELEASE(state->used_slots, summary.valid_slots);
+}
+
+void chunk_release(struct ring *ring, uint32_t index, uint64_t claim) {
+    struct chunk_state *state = &ring->states[index];
+    if (LOAD(state->claim) != claim) return;
+    if (LOAD(state->used_slots) == 0)
+        seal(state, chunk_summarise(slots_of(ring, index), ring->chunk_size / sizeof(struct slot),
+                                    ticket_of(claim)));
+    STORE(state->released_at_ticket, LOAD(ring->header->last_ticket));
+    if (SWAP_IF(state->claim, claim, ticket_of(claim) << FORMAT_OWNER_BITS))
+        SUBTRACT(ring->header->owned_chunks, 1);
+}
+
+void tenancy_release_oldest(struct ring *ring, struct tenancy *tenancy, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++)
+        chunk_release(ring, index_of(ring, tenancy->owned[i]),
+                      tenancy->owned[i] << FORMAT_OWNER_BITS | ring->owner);
+    tenancy->owned_count -= count;
+    memmove(tenancy->owned, tenancy->owned + count, tenancy->owned_count * sizeof(uint64_t));
+}
+
+static bool is_resting(const struct ring *ring, const struct chunk_state *state, uint64_t ticket) {
+    /* The release may be a little later than this ticket. */
+    uint64_t half = ring->chunk_count / 2;
+    return ticket - LOAD(state->released_at_ticket) + half < 2 * half;
+}
+
+static void count_overwritten(struct file_header *header, struct chunk_state *state) {
+    uint64_t last_time = LOAD(state->last_time);
+    for (uint64_t until = LOAD(header->overwritten_until); until < last_time;)
+        if (SWAP_IF(header->overwritten_until, until, last_time)) break;
+    if (LOAD(state->events)) ADD(header->overwritten_events, LOAD(state->events));
+}
+
+static uint64_t try_to_claim(struct ring *ring) {
+    struct file_header *header = ring->header;
+    for (uint32_t attempt = 0; attempt < 2 * ring->chunk_count; attempt++) {
+        uint64_t ticket = ADD(header->last_ticket, 1) & UINT64_MAX >> FORMAT_OWNER_BITS;
+        if (ticket == 0) continue;
+        struct chunk_state *state = &ring->states[index_of(ring, ticket)];
+        uint64_t claim = LOAD_ACQUIRE(state->claim), previous = ticket_of(claim);
+        /* This thread may have slept for laps since it took the ticket. */
+        bool is_overtaken = previous >= ticket && previous <= LOAD(header->last_ticket);
+        if (owner_of(claim) || (claim && is_resting(ring, state, ticket)) || is_overtaken) continue;
+        if (!SWAP_IF(state->claim, claim, ticket << FORMAT_OWNER_BITS | ring->owner)) continue;
+        STORE(state->used_slots, 0);
+        ADD(header->owned_chunks, 1);
+        if (claim) count_overwritten(header, state);
+        return ticket;
+    }
+    return 0;
+}
+
+bool tenancy_claim(struct ring *ring, struct tenancy *tenancy, uint64_t now) {
+    if (tenancy->start)
+        seal(&ring->states[index_of(ring, tenancy->ticket)],
+             chunk_summarise(tenancy->start, (uint32_t)(tenancy->next - tenancy->start), 0));
+    tenancy->start = tenancy->next = tenancy->end = NULL;
+    if (tenancy->owned_count == MAX_OWNED_CHUNKS) tenancy_release_oldest(ring, tenancy, 1);
+
+    members_reclaim(ring, now, false);
+    uint64_t ticket = try_to_claim(ring);
+    if (!ticket) {
+        members_reclaim(ring, now, true);
+        ticket = try_to_claim(ring);
+    }
+    if (!ticket && tenancy->owned_count > 0) {
+        /* New events are worth more than this thread's oldest. */
+        tenancy_release_oldest(ring, tenancy, 1);
+        ticket = try_to_claim(ring);
+    }
+    if (!ticket) return false;
+
+    tenancy->owned[tenancy->owned_count++] = tenancy->ticket = ticket;
+    tenancy->start = slots_of(ring, index_of(ring, ticket));
+    tenancy->end = tenancy->start + ring->chunk_size / sizeof(struct slot);
+    tenancy->next = tenancy->start + 1;
+    slot_write(tenancy->start, ticket, slot_head(SLOT_CHUNK, 0, 0),
+               (uint64_t)ring->chunk_size << 32, now, ticket);
+    if (!LOAD(ring->has_written)) STORE(ring->has_written, 1);
+    return true;
+}

@@ -1,0 +1,335 @@
+/* Making, joining and leaving a ring's file.
+ *
+ * Whoever holds LOCK_SETUP on the file that the path names decides its fate: fill it if it is
+ * empty, join it, or move it away and start again. The header is written before the rest is
+ * allocated, so that a maker killed half way leaves a file that is still known to be ours. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+#define SETUP_PATIENCE (10 * SECOND)
+enum { TRY_AGAIN = 1, MOST_ATTEMPTS = 100 };
+
+struct opening {
+    const struct ring_request *request;
+    const char *path;
+    int fd; /* takes the locks, which the mapping then keeps */
+    uint64_t size;
+    bool is_new;
+    struct file_header header;
+};
+
+static void read_boot_id(char *out, size_t capacity) {
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return;
+    if (read(fd, out, capacity - 1) > 0) out[strcspn(out, "\n")] = '\0';
+    close(fd);
+}
+
+/* About 2,048 chunks, so that 256 threads own a quarter of the default ring at most. */
+static void design(struct file_header *header, uint64_t size, const char *run) {
+    *header = (struct file_header){.major = FORMAT_MAJOR,
+                                   .minor = FORMAT_MINOR,
+                                   .ring_id = random_id(),
+                                   .run_hash = tk_text_id(run),
+                                   .created = clock_monotonic(),
+                                   .wall_offset = clock_wall_offset(),
+                                   .chunk_size = FORMAT_PAGE};
+    memcpy(header->magic, FORMAT_MAGIC, sizeof header->magic);
+    read_boot_id(header->boot_id, sizeof header->boot_id);
+    gethostname(header->host, sizeof header->host - 1);
+    tk_clean_text(header->run, sizeof header->run, run, strlen(run));
+    while (header->chunk_size < (64 << 10) && size / header->chunk_size >= 4096)
+        header->chunk_size *= 2;
+    uint64_t processes = MAX_OF(MIN_OF(size >> 15, 320), MIN_OF(size >> 16, 1024));
+    header->process_count = (uint32_t)MAX_OF(processes, 4);
+    uint64_t fixed = 2 * sizeof *header + header->process_count * sizeof(struct file_process);
+    header->chunk_count =
+        (uint32_t)((size - fixed) / (header->chunk_size + sizeof(struct chunk_state)));
+    header_lay_out(header);
+}
+
+static uint64_t size_that_fits(int fd, uint64_t size) {
+    struct statvfs disk;
+    struct rlimit limit;
+    /* Half of what is left, so that the service's own files still have room. */
+    if (fstatvfs(fd, &disk) == 0 && disk.f_blocks > 0 && size > disk.f_bavail * disk.f_frsize)
+        size = disk.f_bavail * disk.f_frsize / 2;
+    /* Going past this limit would raise SIGXFSZ. */
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0) size = MIN_OF(size, limit.rlim_cur);
+    return size;
+}
+
+static int fill(struct opening *opening, tk_error *error) {
+    const struct ring_request *request = opening->request;
+    int fd = opening->fd, cause = ENOSPC;
+    (void)fchmod(fd, request->mode);
+    for (uint64_t size = size_that_fits(fd, request->size); size >= SMALLEST_RING; size /= 2) {
+        design(&opening->header, size, request->run);
+        bool wrote = pwrite(fd, &opening->header, sizeof opening->header, 0) >= 0;
+        do
+            cause = wrote ? posix_fallocate(fd, 0, (off_t)size) : errno;
+        while (wrote && cause == EINTR);
+        if (cause == 0) {
+            if (size < request->size)
+                warn("%s: no room for a ring of %llu KiB, so it has %llu KiB", opening->path,
+                     (unsigned long long)request->size >> 10, (unsigned long long)size >> 10);
+            opening->size = size;
+            opening->is_new = true;
+            return 0;
+        }
+        if (ftruncate(fd, 0) != 0 || (cause != ENOSPC && cause != EDQUOT && cause != EFBIG)) break;
+    }
+    if (request->path) unlink(opening->path);
+    errno = cause;
+    return fail(error, "cannot make the ring %s: %m; set TRACEKIT_FILE to a place with room",
+                opening->path);
+}
+
+static bool has_run(const struct opening *opening) {
+    const struct file_header *header = &opening->header;
+    uint64_t run_hash = tk_text_id(opening->request->run);
+    char boot_id[sizeof header->boot_id] = "";
+    read_boot_id(boot_id, sizeof boot_id);
+    if (strncmp(boot_id, header->boot_id, sizeof boot_id) != 0) return false;
+    if (header->run_hash == run_hash) return true;
+    for (uint32_t index = 0; index < header->process_count; index++) {
+        uint64_t at = header->processes_offset + index * sizeof(struct file_process), theirs = 0;
+        at += offsetof(struct file_process, run_hash);
+        if (pread(opening->fd, &theirs, sizeof theirs, (off_t)at) > 0 && theirs == run_hash)
+            return true;
+    }
+    return false;
+}
+
+static int judge_existing(struct opening *opening, tk_error *error) {
+    struct file_header *header = &opening->header;
+    const char *path = opening->path;
+    *header = (struct file_header){0};
+    if (pread(opening->fd, header, sizeof *header, 0) < 0)
+        return fail(error, "cannot read %s: %m", path);
+    if (memcmp(header->magic, FORMAT_MAGIC, sizeof header->magic) != 0)
+        return fail(error,
+                    "%s is not a trace, so it is left alone; set TRACEKIT_FILE to another path",
+                    path);
+    bool is_sound = header_is_sound(header, opening->size);
+    bool is_joinable = is_sound && header->minor == FORMAT_MINOR &&
+                       !(header->flags & FILE_IS_COPY) && header->chunk_count > 0;
+    bool is_live = is_locked(opening->fd, LOCK_ALIVE, LOCK_ALIVE);
+    if (is_joinable && (is_live || has_run(opening))) return 0;
+    if (is_live)
+        return fail(error,
+                    "%s is in use but is damaged or of another format version (%u.%u); set "
+                    "TRACEKIT_FILE to another path",
+                    path, header->major, header->minor);
+    bool has_no_events = header_is_sound(header, UINT64_MAX) && header->last_ticket == 0;
+    return rotate(path, has_no_events ? 0 : opening->request->keep, error) ? -1 : TRY_AGAIN;
+}
+
+static bool names(const char *path, dev_t device, ino_t inode) {
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_dev == device && status.st_ino == inode;
+}
+
+static int settle(struct opening *opening, tk_error *error) {
+    const char *path = opening->path;
+    /* Polled: a process that is stopped while it holds the lock must not hang this one. */
+    for (uint64_t start = clock_monotonic(); !lock_byte(opening->fd, LOCK_SETUP, F_WRLCK);) {
+        if (errno != EAGAIN && errno != EACCES) return fail(error, "cannot lock %s: %m", path);
+        if (clock_monotonic() - start > SETUP_PATIENCE)
+            return fail(error, "another process has kept %s locked for ten seconds", path);
+        nanosleep(&(struct timespec){.tv_nsec = 200 * MICROSECOND}, NULL);
+    }
+    struct stat status;
+    if (fstat(opening->fd, &status) != 0 || !S_ISREG(status.st_mode))
+        return fail(error, "%s is not a regular file; set TRACEKIT_FILE to another path", path);
+    if (!names(path, status.st_dev, status.st_ino)) return TRY_AGAIN;
+    opening->size = (uint64_t)status.st_size;
+    return status.st_size == 0 ? fill(opening, error) : judge_existing(opening, error);
+}
+
+/* A daemon may have closed its standard streams, and what it prints must not land in the ring. */
+static int above_standard_streams(int fd) {
+    if (fd < 0 || fd > STDERR_FILENO) return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    return moved;
+}
+
+static int open_file(struct opening *opening, tk_error *error) {
+    for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+        /* Without O_CREAT first: in /dev/shm the kernel refuses it for another user's file. */
+        int flags = O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, fd = open(opening->path, flags);
+        if (fd < 0 && errno == ENOENT)
+            fd = open(opening->path, flags | O_CREAT, opening->request->mode);
+        opening->fd = above_standard_streams(fd);
+        if (opening->fd < 0)
+            return fail(error,
+                        "cannot open %s: %m; set TRACEKIT_FILE to a file that can be written",
+                        opening->path);
+        int result = settle(opening, error);
+        if (result != TRY_AGAIN) return result;
+        close(opening->fd);
+        opening->fd = -1;
+    }
+    return fail(error, "%s keeps being replaced", opening->path);
+}
+
+static int map(struct ring *ring, const struct opening *opening, tk_error *error) {
+    const struct file_header *header = &opening->header;
+    char *base = mmap(NULL, opening->size, PROT_READ | PROT_WRITE, MAP_SHARED, opening->fd, 0);
+    if (base == MAP_FAILED) return fail(error, "cannot map %s: %m", opening->path);
+    /* A child must not keep the mapping: its locks would show this process as alive. */
+    madvise(base, opening->size, MADV_DONTFORK);
+    /* Page faults now, and not in the first lap. Kernels before 5.14 just decline. */
+    madvise(base, opening->size, opening->is_new ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+    ring->header = (struct file_header *)base;
+    ring->processes = (struct file_process *)(base + header->processes_offset);
+    ring->states = (struct chunk_state *)(base + header->states_offset);
+    ring->chunks = base + header->chunks_offset;
+    ring->size = opening->size;
+    ring->id = header->ring_id;
+    ring->process_count = header->process_count;
+    ring->chunk_count = header->chunk_count;
+    ring->chunk_size = header->chunk_size;
+
+    /* A description of its own, so that it can see the locks of this process and take others. */
+    ring->fd =
+        above_standard_streams(opening->request->path ? open(opening->path, O_RDWR | O_CLOEXEC)
+                                                      : fcntl(opening->fd, F_DUPFD_CLOEXEC, 0));
+    struct stat status = {0};
+    fstat(opening->fd, &status);
+    ring->device = status.st_dev;
+    ring->inode = status.st_ino;
+    guard_watch(ring);
+    return 0;
+}
+
+static void close_fd(struct ring *ring) {
+    if (ring_fd(ring) >= 0) close(ring->fd);
+}
+
+static void destroy(struct ring *ring) {
+    guard_forget(ring);
+    close_fd(ring);
+    if (ring->header) munmap(ring->header, ring->size);
+    free(ring);
+}
+
+struct ring *ring_open(const struct ring_request *request, tk_error *error) {
+    struct ring *ring = calloc(1, sizeof *ring);
+    if (!ring) {
+        fail(error, "no memory for a ring");
+        return NULL;
+    }
+    ring->fd = -1;
+    ring->users = 1;
+    ring->process_id = request->process_id;
+    ring->pid = (uint32_t)getpid();
+    (void)snprintf(ring->process_name, sizeof ring->process_name, "%s", request->process_name);
+    struct opening opening = {.request = request, .path = ring->path, .fd = -1};
+    int result;
+    if (request->path) {
+        /* Rotation moves the file that a link names, not the link. */
+        if (!realpath(request->path, ring->path))
+            (void)snprintf(ring->path, sizeof ring->path, "%s", request->path);
+        result = open_file(&opening, error);
+    } else {
+        opening.path = "in memory";
+        opening.fd = above_standard_streams(memfd_create("tracekit", MFD_CLOEXEC));
+        result = opening.fd < 0 ? fail(error, "cannot make a ring in memory: %m")
+                                : fill(&opening, error);
+    }
+    if (result == 0) result = map(ring, &opening, error);
+    if (result == 0) result = members_join(ring, opening.fd, tk_text_id(request->run), error);
+    if (opening.fd >= 0) {
+        lock_byte(opening.fd, LOCK_SETUP, F_UNLCK);
+        close(opening.fd);
+    }
+    if (result == 0) return ring;
+    destroy(ring);
+    return NULL;
+}
+
+int ring_fd(const struct ring *ring) {
+    struct stat status;
+    bool is_ours = ring->fd >= 0 && fstat(ring->fd, &status) == 0 &&
+                   status.st_dev == ring->device && status.st_ino == ring->inode;
+    return is_ours ? ring->fd : -1;
+}
+
+bool ring_is_at(const struct ring *ring, const char *path) {
+    return !LOAD(ring->is_detached) && names(path, ring->device, ring->inode);
+}
+
+static void let_go(struct ring *ring) {
+    if (--ring->users == 0) destroy(ring);
+}
+
+static void drop_oldest_spare(struct ring *ring) {
+    tenancy_release_oldest(ring, &ring->spares[0], ring->spares[0].owned_count);
+    memmove(ring->spares, ring->spares + 1, --ring->spare_count * sizeof ring->spares[0]);
+}
+
+/* An ending thread's chunks stay owned for the next thread, with a census newer than any chunk that
+ * is released to make room for them. */
+static void leave_chunks(struct thread *thread) {
+    struct cursor *cursor = &thread->cursor;
+    struct ring *ring = cursor->ring;
+    if (LOAD(ring->is_detached) || cursor->tenancy.owned_count == 0) return;
+    carry_async(thread, true);
+    if (ring->spare_count == MIN_OF(MAX_SPARE_TENANCIES, ring->chunk_count / 64 + 1))
+        drop_oldest_spare(ring);
+    ring->spares[ring->spare_count++] = cursor->tenancy;
+}
+
+void ring_move_thread(struct thread *thread, struct ring *ring) {
+    struct cursor *cursor = &thread->cursor;
+    if (cursor->ring == ring) {
+        if (ring && LOAD(ring->is_detached)) cursor->tenancy = (struct tenancy){0};
+        return;
+    }
+    if (cursor->ring) {
+        leave_chunks(thread);
+        let_go(cursor->ring);
+    }
+    *cursor = (struct cursor){.ring = ring};
+    thread->named_to &= ~(uint32_t)RING_BACKEND;
+    if (!ring) return;
+    ring->users++;
+    if (ring->spare_count > 0 && !LOAD(ring->is_detached))
+        cursor->tenancy = ring->spares[--ring->spare_count];
+}
+
+void ring_close(struct ring *ring, struct thread *thread) {
+    uint64_t now = thread ? clock_now(&thread->clock) : clock_monotonic();
+    if (thread && thread->cursor.ring == ring && LOAD(ring->has_written)) {
+        record_notice(thread, SLOT_STOP, 0, 0, now, 0);
+        leave_chunks(thread);
+        thread->cursor.tenancy = (struct tenancy){0};
+        /* If other threads keep chunks, the newest census must last as long as theirs do. */
+        while (ring->users == 2 && ring->spare_count > 0)
+            drop_oldest_spare(ring);
+    }
+    STORE(ring->me->stopped, now);
+    ring_detach(ring);
+    let_go(ring);
+}
+
+void ring_abandon_after_fork(struct ring *ring) {
+    if (ring) close_fd(ring);
+    guard_forget(NULL);
+}

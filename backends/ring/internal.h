@@ -1,0 +1,97 @@
+/* What the ring's own files share. */
+#ifndef TRACEKIT_RING_INTERNAL_H
+#define TRACEKIT_RING_INTERNAL_H
+
+#include <fcntl.h>
+
+#include "ring.h"
+
+/* layout.c */
+
+uint32_t crc32_of(const void *bytes, size_t size);
+uint64_t page_round_up(uint64_t size);
+/* Places the tables and the chunks, given their counts, and sets the header's check. */
+void header_lay_out(struct file_header *header);
+void header_seal(struct file_header *header);
+/* Whether this version can use the header, and all that it describes lies within `file_size`. */
+bool header_is_sound(const struct file_header *header, uint64_t file_size);
+bool process_is_sound(const struct file_process *process);
+uint32_t process_checksum(const struct file_process *process);
+
+struct chunk_summary {
+    uint32_t valid_slots;
+    uint32_t events;
+    uint64_t last_time;
+};
+/* Stops at `limit` slots and, given a ticket, at the first that is not valid for it. */
+struct chunk_summary chunk_summarise(const struct slot *slots, uint32_t limit, uint64_t ticket);
+
+INLINE uint64_t ticket_of(uint64_t claim) {
+    return claim >> FORMAT_OWNER_BITS;
+}
+
+INLINE uint32_t owner_of(uint64_t claim) {
+    return claim & ((1 << FORMAT_OWNER_BITS) - 1);
+}
+
+/* A slot as it is written and checked: whole words, which other processes may be reading. */
+typedef uint64_t __attribute__((may_alias)) slot_word;
+
+INLINE void slot_write(struct slot *slot, uint64_t ticket, uint32_t head, uint64_t a, uint64_t b,
+                       uint64_t c) {
+    slot_word *words = (slot_word *)slot;
+    STORE(words[1], a);
+    STORE(words[2], b);
+    STORE(words[3], c);
+    STORE(words[0], (uint64_t)head << 32 | slot_checksum(ticket, head, a, b, c));
+}
+
+INLINE uint32_t slot_head(enum slot_kind kind, uint32_t extra, uint32_t label) {
+    return kind | extra << 8 | label << 16;
+}
+
+/* members.c */
+
+/* `type` is F_WRLCK or F_UNLCK. Never waits. */
+bool lock_byte(int fd, off_t byte, short type);
+bool is_locked(int fd, off_t first, off_t count);
+/* Takes a process entry, with its locks on `lock_fd`. */
+int members_join(struct ring *ring, int lock_fd, uint64_t run_hash, tk_error *error);
+/* Releases chunks of processes that have gone, if too much of the ring is owned. */
+void members_reclaim(struct ring *ring, uint64_t now, bool is_urgent);
+
+/* chunks.c */
+
+/* Seals the current chunk and starts a new one. False if every chunk is owned. */
+bool tenancy_claim(struct ring *ring, struct tenancy *tenancy, uint64_t now);
+void tenancy_release_oldest(struct ring *ring, struct tenancy *tenancy, uint32_t count);
+void chunk_release(struct ring *ring, uint32_t index, uint64_t claim);
+
+/* records.c. Each record is written whole or, counted by the caller, not at all. */
+
+bool record_range(struct thread *thread, enum slot_kind kind, const tk_event *event, uint64_t time,
+                  const tk_ending *ending);
+bool record_notice(struct thread *thread, enum slot_kind kind, uint8_t scope, uint32_t thread_id,
+                   uint64_t time, uint64_t value);
+void record_thread(struct thread *thread);
+
+/* carry.c */
+
+/* Moves the thread to a new chunk, and lists there what is open if that is due. */
+bool carry_to_new_chunk(struct thread *thread);
+void carry_async(struct thread *thread, bool is_census);
+void carry_after_end(struct thread *thread, uint8_t scope);
+
+/* guard.c */
+
+void guard_watch(struct ring *ring);
+void guard_forget(struct ring *ring);
+/* Puts private memory where the file was. Safe in a signal handler. */
+bool ring_detach(struct ring *ring);
+
+/* rotate.c */
+
+/* Moves the trace at `path` out of the way, keeping `keep` earlier runs. */
+int rotate(const char *path, uint32_t keep, tk_error *error);
+
+#endif

@@ -1,0 +1,293 @@
+/* Turning events into slots in the calling thread's chunk. */
+#include "../../native/core/msgpack.h"
+#include "internal.h"
+
+_Static_assert((int)TK_SCOPE_GPU == SCOPE_GPU && (int)TK_SCOPE_TASK == SCOPE_TASK &&
+                   (int)TK_EVENT_FLOW == FLAG_FLOW && (int)TK_EVENT_ID == FLAG_ID &&
+                   (int)TK_EVENT_FLOW_NEGATIVE == FLAG_FLOW_NEGATIVE &&
+                   (int)TK_EVENT_ID_NEGATIVE == FLAG_ID_NEGATIVE &&
+                   (int)TK_EVENT_TRUNCATED == FLAG_TRUNCATED &&
+                   (int)TK_EVENT_UNFINISHED == FLAG_UNFINISHED &&
+                   (int)TK_EVENT_AMBIGUOUS == FLAG_AMBIGUOUS &&
+                   (int)TK_EVENT_CROSSED == FLAG_CROSSED && (int)TK_EVENT_OVERRUN == FLAG_OVERRUN,
+               "scopes and flags go into the file as they are");
+
+enum {
+    HAS_DATA = TK_EVENT_COLOR | TK_EVENT_CATEGORY | TK_EVENT_PAYLOAD,
+    NOT_IN_FILE = HAS_DATA | TK_EVENT_SPLIT,
+    LABEL_PROBES = 4,
+    LONGEST_ERROR = 128,
+    LONGEST_DATA = 2 * sizeof(((tk_payload *)0)->packed) + LONGEST_ERROR + SHORT_NAME_BYTES + 32,
+};
+
+INLINE uint32_t slots_for(size_t bytes) {
+    return (uint32_t)((bytes + FORMAT_DATA_BYTES - 1) / FORMAT_DATA_BYTES);
+}
+
+INLINE void put(struct tenancy *tenancy, uint32_t head, uint64_t a, uint64_t b, uint64_t c) {
+    slot_write(tenancy->next++, tenancy->ticket, head, a, b, c);
+}
+
+/* `bytes` must have FORMAT_DATA_BYTES of spare room after `size`. */
+static void put_data(struct tenancy *tenancy, void *bytes, size_t size) {
+    const char *data = bytes;
+    memset((char *)bytes + size, 0, FORMAT_DATA_BYTES);
+    for (size_t at = 0; at < size; at += FORMAT_DATA_BYTES)
+        put(tenancy, slot_head(SLOT_DATA, 0, (uint32_t)MIN_OF(size - at, FORMAT_DATA_BYTES)),
+            read_word(data + at, 8), read_word(data + at + 8, 8), read_word(data + at + 16, 8));
+}
+
+INLINE uint64_t attributes(uint8_t level, uint8_t scope, uint32_t flags, uint32_t task) {
+    return level | (uint32_t)scope << 8 | flags << 16 | (uint64_t)task << 32;
+}
+
+INLINE bool make_room(struct thread *thread, uint32_t slots) {
+    struct tenancy *tenancy = &thread->cursor.tenancy;
+    /* What is carried may fill the new chunk; the one after it is then left free. */
+    while (UNLIKELY(tenancy->end - tenancy->next < slots))
+        if (!carry_to_new_chunk(thread)) return false;
+    return true;
+}
+
+/* A chunk defines each label that it uses. The cache forgets them when the ticket changes. */
+
+INLINE uint64_t label_key(const tk_event *event) {
+    return event->name_hash + event->channel * 0x632BE59BD9B4E019ULL;
+}
+
+INLINE struct label_entry *label_entry(struct cursor *cursor, uint64_t key, uint32_t probe) {
+    return &cursor->labels[(key + probe) % LABEL_CACHE_SIZE];
+}
+
+INLINE bool is_current(const struct cursor *cursor, const struct label_entry *entry) {
+    return entry->place >> 16 == cursor->tenancy.ticket;
+}
+
+static uint16_t label_find(struct cursor *cursor, uint64_t key) {
+    for (uint32_t probe = 0; probe < LABEL_PROBES; probe++) {
+        struct label_entry *entry = label_entry(cursor, key, probe);
+        if (!is_current(cursor, entry)) break;
+        if (entry->key == key) return (uint16_t)entry->place;
+    }
+    return 0;
+}
+
+static uint16_t label_define(struct cursor *cursor, enum slot_kind kind, uint64_t key,
+                             uint64_t hash, void *data, size_t size) {
+    struct tenancy *tenancy = &cursor->tenancy;
+    put_data(tenancy, data, size);
+    uint16_t label = (uint16_t)(tenancy->next - tenancy->start);
+    put(tenancy, slot_head(kind, slots_for(size), label), 0, 0, hash);
+    uint32_t probe = 0;
+    while (probe < LABEL_PROBES && is_current(cursor, label_entry(cursor, key, probe)))
+        probe++;
+    *label_entry(cursor, key, probe % LABEL_PROBES) =
+        (struct label_entry){key, tenancy->ticket << 16 | label};
+    return label;
+}
+
+/* Makes room for `slots` and returns the event's label in that chunk, or 0. */
+static uint16_t prepare(struct thread *thread, const tk_event *event, uint32_t slots) {
+    struct cursor *cursor = &thread->cursor;
+    uint64_t key = label_key(event);
+    uint16_t label = label_find(cursor, key);
+    if (label && cursor->tenancy.end - cursor->tenancy.next >= slots) return label;
+
+    char text[CHANNEL_NAME_BYTES + TK_NAME_BYTES + FORMAT_DATA_BYTES];
+    const char *channel = tk_channel_name(event->channel);
+    size_t name_at = strlen(channel) + 1, size = name_at + event->name_size;
+    if (!make_room(thread, slots + slots_for(size) + 1)) return 0;
+    if ((label = label_find(cursor, key))) return label;
+    memcpy(text, channel, name_at);
+    memcpy(text + name_at, event->name, event->name_size);
+    uint64_t hash = fold(event->name_hash, channel_hash(event->channel));
+    return label_define(cursor, SLOT_LABEL, key, hash, text, size);
+}
+
+static uint8_t *pack_payload(uint8_t *out, const tk_payload *payload) {
+    if (payload) return (uint8_t *)memcpy(out, payload->packed, payload->size) + payload->size;
+    *out = MSGPACK_NIL;
+    return out + 1;
+}
+
+static size_t pack_data(uint8_t *data, const tk_event *event, const tk_ending *ending) {
+    const tk_payload *end_payload = ending ? ending->payload : NULL;
+    const char *error = ending ? ending->error : NULL;
+    uint32_t flags = event->flags;
+    int count = flags & TK_EVENT_CATEGORY ? 5
+                : flags & TK_EVENT_COLOR  ? 4
+                : error                   ? 3
+                : end_payload             ? 2
+                                          : !!(flags & TK_EVENT_PAYLOAD);
+    if (count == 0) return 0;
+    const tk_value nil = {0};
+    data[0] = (uint8_t)(MSGPACK_ARRAY + count);
+    uint8_t *out = pack_payload(data + 1, flags & TK_EVENT_PAYLOAD ? event->payload : NULL);
+    if (count >= 2) out = pack_payload(out, end_payload);
+    if (count >= 3)
+        out = error
+                  ? msgpack_text(out, (struct text){error, text_cut(text_of(error), LONGEST_ERROR)})
+                  : msgpack_number(out, nil);
+    if (count >= 4) out = msgpack_number(out, flags & TK_EVENT_COLOR ? tk_u32(event->color) : nil);
+    if (count >= 5)
+        out = event->category_name ? msgpack_text(out, text_of(event->category_name))
+                                   : msgpack_number(out, tk_u32(event->category));
+    return (size_t)(out - data);
+}
+
+NOINLINE bool record_range(struct thread *thread, enum slot_kind kind, const tk_event *event,
+                           uint64_t time, const tk_ending *ending) {
+    uint8_t data[LONGEST_DATA + FORMAT_DATA_BYTES];
+    size_t size = pack_data(data, event, ending);
+    uint32_t flags = event->flags & ~NOT_IN_FILE;
+    if (ending) flags |= (ending->flags & ~NOT_IN_FILE) | (ending->error ? FLAG_ERROR : 0);
+    uint32_t origin = event->thread_id == thread->id ? 0 : event->thread_id;
+    bool has_gpu = event->scope == TK_SCOPE_GPU,
+         has_detail = origin || flags & (FLAG_FLOW | FLAG_ID);
+    uint32_t extra = slots_for(size) + has_gpu + has_detail;
+    uint16_t label = prepare(thread, event, extra + 1);
+    if (!label) return false;
+
+    struct tenancy *tenancy = &thread->cursor.tenancy;
+    if (size) put_data(tenancy, data, size);
+    if (has_gpu)
+        put(tenancy, slot_head(SLOT_GPU, 0, event->gpu_device & 0xFFFF), event->gpu_stream,
+            ending ? ending->gpu_start : 0, ending ? ending->gpu_end : 0);
+    if (has_detail)
+        put(tenancy, slot_head(SLOT_DETAIL, 0, 0), origin, flags & FLAG_FLOW ? event->flow : 0,
+            flags & FLAG_ID ? event->id : 0);
+    put(tenancy, slot_head(kind, extra, label),
+        attributes(event->level, event->scope, flags, event->task), time,
+        kind == SLOT_MARK ? 0 : event->time);
+    return true;
+}
+
+bool record_notice(struct thread *thread, enum slot_kind kind, uint8_t scope, uint32_t thread_id,
+                   uint64_t time, uint64_t value) {
+    struct tenancy *tenancy = &thread->cursor.tenancy;
+    uint32_t extra = thread_id != 0;
+    if (!make_room(thread, extra + 1)) return false;
+    if (extra) put(tenancy, slot_head(SLOT_DETAIL, 0, 0), thread_id, 0, 0);
+    put(tenancy, slot_head(kind, extra, 0), attributes(0, scope, 0, 0), time, value);
+    return true;
+}
+
+/* A thread with no chunk needs none for this: each new chunk starts with such a record. */
+void record_thread(struct thread *thread) {
+    struct tenancy *tenancy = &thread->cursor.tenancy;
+    const struct ring *ring = thread->cursor.ring;
+    if (!tenancy->start) return;
+    char names[2 * SHORT_NAME_BYTES + FORMAT_DATA_BYTES];
+    size_t size = (size_t)(stpcpy(stpcpy(names, ring->process_name) + 1, thread->name) - names);
+    uint32_t extra = slots_for(size) + 1;
+    if (tenancy->end - tenancy->next <= extra) {
+        carry_to_new_chunk(thread);
+        return;
+    }
+    put_data(tenancy, names, size);
+    put(tenancy, slot_head(SLOT_DETAIL, 0, 0), ring->pid, (uint64_t)clock_wall_offset(),
+        LOAD(ring->hidden_before));
+    put(tenancy, slot_head(SLOT_THREAD, extra, 0), attributes(0, 0, 0, thread->id),
+        clock_now(&thread->clock), ring->process_id);
+}
+
+static COLD void count_dropped(const struct thread *thread) {
+    const struct ring *ring = thread->cursor.ring;
+    if (ring && LOAD(ring->has_failed))
+        tk_core_lost(LOST_RING_FAILED, 1);
+    else if (ring && !LOAD(ring->is_detached))
+        tk_core_lost(LOST_RING_FULL, 1);
+}
+
+/* The common case: one slot, whose label this chunk already has. */
+INLINE bool put_plain(struct thread *thread, enum slot_kind kind, const tk_event *event,
+                      uint64_t time) {
+    struct cursor *cursor = &thread->cursor;
+    uint64_t key = label_key(event);
+    const struct label_entry *entry = label_entry(cursor, key, 0);
+    if (UNLIKELY(event->flags || event->scope > TK_SCOPE_TASK || entry->key != key ||
+                 !is_current(cursor, entry) || cursor->tenancy.next == cursor->tenancy.end))
+        return false;
+    put(&cursor->tenancy, slot_head(kind, 0, (uint16_t)entry->place),
+        attributes(event->level, event->scope, 0, event->task), time,
+        kind == SLOT_MARK ? 0 : event->time);
+    return true;
+}
+
+void ring_begin(struct thread *thread, const tk_event *range) {
+    if (!put_plain(thread, SLOT_BEGIN, range, range->time) &&
+        !record_range(thread, SLOT_BEGIN, range, range->time, NULL))
+        count_dropped(thread);
+}
+
+void ring_mark(struct thread *thread, const tk_event *mark) {
+    if (!put_plain(thread, SLOT_MARK, mark, mark->time) &&
+        !record_range(thread, SLOT_MARK, mark, mark->time, NULL))
+        count_dropped(thread);
+}
+
+/* An end by another thread is always flagged, so a plain one needs no thread id. */
+void ring_end(struct thread *thread, const tk_event *range, const tk_ending *ending) {
+    if (ending->flags || ending->payload || ending->error ||
+        !put_plain(thread, SLOT_END, range, ending->time)) {
+        tk_ending copy = *ending; /* lets the caller's stay in registers */
+        if (!record_range(thread, SLOT_END, range, copy.time, &copy)) count_dropped(thread);
+    }
+    if (UNLIKELY(range->scope > TK_SCOPE_TASK || thread->cursor.has_uncarried))
+        carry_after_end(thread, range->scope);
+}
+
+static bool record_sample(struct thread *thread, const tk_counter_sample *sample) {
+    struct cursor *cursor = &thread->cursor;
+    const struct tk_counter_state *counter = (const struct tk_counter_state *)sample->counter;
+    uint32_t extra = counter->info.attrs.flags & TK_COUNTER_DELTA ? 1 : 0;
+    uint16_t label = label_find(cursor, counter->hash);
+    if (!label || cursor->tenancy.end - cursor->tenancy.next <= extra) {
+        if (!make_room(thread, slots_for(counter->definition_size) + extra + 2)) return false;
+        uint8_t data[sizeof counter->definition + FORMAT_DATA_BYTES];
+        memcpy(data, counter->definition, counter->definition_size);
+        label = label_define(cursor, SLOT_COUNTER, counter->hash, counter->hash, data,
+                             counter->definition_size);
+    }
+    uint32_t flags = (sample->value.type == TK_VALUE_F64 ? FLAG_FLOAT : 0) |
+                     (sample->value.type == TK_VALUE_U64 ? FLAG_UNSIGNED : 0) |
+                     (counter->is_truncated ? FLAG_TRUNCATED : 0);
+    if (extra)
+        put(&cursor->tenancy, slot_head(SLOT_DETAIL, 0, 0), 0, 0, tk_f64(sample->total).as.u64);
+    put(&cursor->tenancy, slot_head(SLOT_SAMPLE, extra, label),
+        attributes((uint8_t)counter->info.attrs.level, 0, flags, 0), sample->time,
+        sample->value.as.u64);
+    return true;
+}
+
+static void on_begin(void *context UNUSED, const tk_event *range, uint64_t *cookie UNUSED) {
+    ring_begin(tk_core_self, range);
+}
+
+static void on_end(void *context UNUSED, const tk_event *range, const tk_ending *ending,
+                   uint64_t cookie UNUSED) {
+    ring_end(tk_core_self, range, ending);
+}
+
+static void on_mark(void *context UNUSED, const tk_event *mark) {
+    ring_mark(tk_core_self, mark);
+}
+
+static void on_sample(void *context UNUSED, const tk_counter_sample *sample) {
+    if (!record_sample(tk_core_self, sample)) count_dropped(tk_core_self);
+}
+
+static void on_name(void *context UNUSED, uint32_t thread_id UNUSED, const char *name UNUSED) {
+    record_thread(tk_core_self);
+}
+
+/* The core opens and closes the ring itself, since threads and subscribers hold on to it. */
+const tk_backend ring_backend = {.size = sizeof(tk_backend),
+                                 .version = TK_VERSION,
+                                 .name = "file",
+                                 .flags = TK_BACKEND_GPU_RANGES,
+                                 .begin = on_begin,
+                                 .end = on_end,
+                                 .mark = on_mark,
+                                 .sample = on_sample,
+                                 .name_thread = on_name};

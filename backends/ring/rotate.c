@@ -1,0 +1,46 @@
+/* Keeping earlier runs as FILE.1, FILE.2 and so on. */
+#include <errno.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+enum occupant { NOTHING, OLD_RUN, OTHER };
+
+static enum occupant occupant_of(const char *path) {
+    struct stat status;
+    if (lstat(path, &status) != 0) return errno == ENOENT ? NOTHING : OTHER;
+    if (!S_ISREG(status.st_mode)) return OTHER;
+    if (status.st_size == 0) return NOTHING;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return OTHER;
+    char magic[sizeof FORMAT_MAGIC] = "";
+    bool is_old_run = read(fd, magic, sizeof magic - 1) > 0 && strcmp(magic, FORMAT_MAGIC) == 0 &&
+                      !is_locked(fd, LOCK_ALIVE, LOCK_ALIVE);
+    close(fd);
+    return is_old_run ? OLD_RUN : OTHER;
+}
+
+int rotate(const char *path, uint32_t keep, tk_error *error) {
+    enum { MOST_NUMBERS = 1100 };
+    uint16_t numbers[MOST_NUMBERS];
+    uint32_t count = 0;
+    char from[PATH_MAX + 8], to[PATH_MAX + 8];
+    /* Numbers that other files have are passed over. The first gap takes up the shift. */
+    for (uint32_t number = 1; count < keep && number < MOST_NUMBERS; number++) {
+        (void)snprintf(to, sizeof to, "%s.%u", path, number);
+        enum occupant occupant = occupant_of(to);
+        if (occupant != OTHER) numbers[count++] = (uint16_t)number;
+        if (occupant == NOTHING) break;
+    }
+    if (keep == 0 && unlink(path) != 0) return fail(error, "cannot replace %s: %m", path);
+    if (keep > 0 && count == 0) return fail(error, "no name is free for the last run's %s", path);
+    while (count--) {
+        (void)snprintf(to, sizeof to, "%s.%u", path, numbers[count]);
+        (void)snprintf(from, sizeof from, count ? "%s.%u" : "%s", path,
+                       count ? numbers[count - 1] : 0);
+        if (rename(from, to) != 0) return fail(error, "cannot move %s to %s: %m", from, to);
+    }
+    return 0;
+}

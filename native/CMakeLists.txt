@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.20)
+project(tracekit VERSION 1.0.0 LANGUAGES C)
+
+include(CheckCCompilerFlag)
+include(CheckIPOSupported)
+include(GNUInstallDirs)
+
+option(TRACEKIT_WERROR "Treat warnings as errors" OFF)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+if(SKBUILD)
+  # Everything goes inside the package, where `tracekit flags` finds it.
+  set(CMAKE_INSTALL_LIBDIR tracekit/lib)
+  set(CMAKE_INSTALL_INCLUDEDIR tracekit/include)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -fno-plt -fno-semantic-interposition
+                    $<$<BOOL:${TRACEKIT_WERROR}>:-Werror>)
+# Fast thread-locals that, unlike initial-exec ones, cannot make an import fail.
+check_c_compiler_flag(-mtls-dialect=gnu2 HAS_GNU2_TLS)
+if(HAS_GNU2_TLS)
+  add_compile_options(-mtls-dialect=gnu2)
+  add_link_options(-mtls-dialect=gnu2)
+endif()
+
+find_package(Threads REQUIRED)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.c cuda/*.c ../backends/*.c)
+add_library(tracekit SHARED ${sources})
+target_include_directories(tracekit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(tracekit PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# Threads and signals call into the library for the rest of the process's life.
+target_link_options(tracekit PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+set_target_properties(tracekit PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+install(TARGETS tracekit EXPORT tracekit LIBRARY NAMELINK_SKIP)
+install(DIRECTORY include/ TYPE INCLUDE)
+
+file(GLOB parts CONFIGURE_DEPENDS cmake/*.cmake)
+foreach(part IN LISTS parts)
+  include(${part})
+endforeach()

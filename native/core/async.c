@@ -1,0 +1,242 @@
+/* The process's open async and GPU ranges: a fixed table that all threads use with no lock.
+ *
+ * A byte in `tags` reserves an entry, and holds seven bits of its key so that a search reads little
+ * else. An entry's `state` is serial << SERIAL_SHIFT | holders | flags. Clearing IS_OPEN gives the
+ * right to end the range. A holder keeps the entry from being reused: being open is one hold, and
+ * the ring takes another while it copies the range. Serials never repeat, so a swap on `state`
+ * cannot mistake a new range for an old one. */
+#include "core.h"
+
+enum { IS_OPEN = 1, IS_AMBIGUOUS = 2, ONE_HOLDER = 4, SERIAL_SHIFT = 16, INDEX_BITS = 13 };
+enum { HOLDERS_MASK = (1 << SERIAL_SHIFT) - ONE_HOLDER };
+/* Entries that are being filled, ended or copied are reserved without being open. */
+enum { ENTRIES = MAX_ASYNC_RANGES + 512, TAG_WORDS = ENTRIES / 8, UNNAMED = 0 };
+#define EACH_BYTE(byte) (0x0101010101010101ULL * (byte))
+
+static uint64_t tags[TAG_WORDS];
+static uint32_t words_in_use; /* only grows */
+static uint64_t states[ENTRIES];
+static uint64_t keys[ENTRIES];
+static bool is_in_ring[ENTRIES];
+static struct range *ranges[ENTRIES]; /* made on first use, and kept */
+static uint64_t last_serial;
+static uint32_t open_count;
+static uint64_t forgotten_until; /* serials up to this were closed by a shutdown or a fork */
+
+static uint64_t serial_of(uint64_t state) {
+    return state >> SERIAL_SHIFT;
+}
+
+static uint8_t tag_of(uint64_t key) {
+    return (uint8_t)(key >> 57 | 0x80);
+}
+
+static uint64_t key_of(const struct call *call) {
+    struct text name = {call->name.bytes, text_cut(call->name, TK_NAME_BYTES)};
+    uint64_t key = fold(text_hash(name), call->channel);
+    if (call->details && call->details->flags & TK_EVENT_ID) key = fold(key, call->details->id);
+    return key | 1;
+}
+
+static int reserve(uint64_t key) {
+    for (uint32_t word = 0; word < TAG_WORDS; word++) {
+        uint64_t seen = LOAD(tags[word]);
+        for (uint64_t vacant; (vacant = ~seen & EACH_BYTE(0x80));) {
+            uint32_t byte = (uint32_t)__builtin_ctzll(vacant) / 8;
+            for (uint32_t used = LOAD(words_in_use); used <= word;)
+                if (SWAP_IF(words_in_use, used, word + 1)) break;
+            if (SWAP_IF(tags[word], seen, seen | (uint64_t)tag_of(key) << byte * 8))
+                return (int)(word * 8 + byte);
+        }
+    }
+    return -1;
+}
+
+static void vacate(uint32_t index) {
+    __atomic_fetch_and(&tags[index / 8], ~(0xFFULL << index % 8 * 8), __ATOMIC_SEQ_CST);
+}
+
+static void let_go(uint32_t index) {
+    if ((SUBTRACT(states[index], ONE_HOLDER) & HOLDERS_MASK) == 0) vacate(index);
+}
+
+/* Visits the reserved entries whose tag, under `mask`, is `wanted`. */
+struct search {
+    uint64_t wanted, mask, hits;
+    uint32_t word, index;
+};
+#define WITH_KEY(key) ((struct search){.wanted = EACH_BYTE(tag_of(key)), .mask = ~0ULL})
+#define ALL_RESERVED ((struct search){.wanted = EACH_BYTE(0x80), .mask = EACH_BYTE(0x80)})
+
+INLINE bool search_next(struct search *search) {
+    while (!search->hits) {
+        if (search->word >= LOAD(words_in_use)) return false;
+        uint64_t differs = (LOAD_ACQUIRE(tags[search->word]) & search->mask) ^ search->wanted;
+        search->hits =
+            ~(((differs & EACH_BYTE(0x7F)) + EACH_BYTE(0x7F)) | differs) & EACH_BYTE(0x80);
+        search->word++;
+    }
+    search->index = (search->word - 1) * 8 + (uint32_t)__builtin_ctzll(search->hits) / 8;
+    search->hits &= search->hits - 1;
+    return true;
+}
+
+/* Changes the state if that range is still open, and returns the state before; otherwise 0. */
+static uint64_t change(uint32_t index, uint64_t serial, uint64_t added, uint64_t set,
+                       uint64_t cleared) {
+    uint64_t state = LOAD(states[index]);
+    while (state & IS_OPEN && serial_of(state) == serial)
+        if (SWAP_IF(states[index], state, ((state + added) | set) & ~cleared)) return state;
+    return 0;
+}
+
+static bool close_entry(struct thread *thread, uint32_t index, uint64_t serial, tk_ending *ending,
+                        bool is_guess) {
+    uint64_t state = change(index, serial, 0, 0, IS_OPEN);
+    if (!state) return false;
+    SUBTRACT(open_count, 1);
+    struct range *range = ranges[index];
+    if (range->backends) {
+        if (is_guess && state & IS_AMBIGUOUS) ending->flags |= TK_EVENT_AMBIGUOUS;
+        uint64_t time = ending->time ? ending->time : clock_now(&thread->clock);
+        ending->time = MAX_OF(time, range->event.time + 1);
+        event_end(thread, range, range->backends, ending);
+    }
+    let_go(index);
+    return true;
+}
+
+/* The serial of the entry's range if it is open and, given a key, has that key; otherwise 0. */
+INLINE uint64_t open_serial(uint32_t index, const uint64_t *key) {
+    uint64_t state = __atomic_load_n(&states[index], __ATOMIC_SEQ_CST); /* see ring_confirm_async */
+    return state & IS_OPEN && (!key || LOAD(keys[index]) == *key) ? serial_of(state) : 0;
+}
+
+static bool close_oldest(struct thread *thread, const uint64_t *key, tk_ending *ending,
+                         bool is_guess) {
+    for (;;) {
+        uint64_t oldest = UINT64_MAX;
+        uint32_t oldest_index = 0, found = 0;
+        for (struct search at = key ? WITH_KEY(*key) : ALL_RESERVED; search_next(&at);) {
+            uint64_t serial = open_serial(at.index, key);
+            if (!serial) continue;
+            if (is_guess && found++) {
+                if (found == 2) change(oldest_index, oldest, 0, IS_AMBIGUOUS, 0);
+                if (!(LOAD(states[at.index]) & IS_AMBIGUOUS))
+                    change(at.index, serial, 0, IS_AMBIGUOUS, 0);
+            }
+            if (serial > oldest) continue;
+            oldest = serial;
+            oldest_index = at.index;
+        }
+        if (oldest == UINT64_MAX) return false;
+        if (close_entry(thread, oldest_index, oldest, ending, is_guess)) return true;
+    }
+}
+
+tk_async_t tk_core_async_begin(struct thread *thread, const struct call *call, uint8_t scope,
+                               bool is_named) {
+    uint64_t key = is_named ? key_of(call) : UNNAMED;
+    if (is_named && call->details && call->details->flags & TK_EVENT_ID)
+        close_oldest(thread, &key, &ENDING(.flags = TK_EVENT_UNFINISHED), false);
+    if (ADD(open_count, 1) > MAX_ASYNC_RANGES &&
+        close_oldest(thread, NULL, &ENDING(.flags = TK_EVENT_UNFINISHED), false))
+        tk_core_lost(LOST_TOO_MANY_ASYNC, 1);
+
+    int index = reserve(key);
+    if (index >= 0 && !ranges[index]) ranges[index] = range_allocate();
+    if (index < 0 || !ranges[index]) {
+        if (index >= 0) vacate((uint32_t)index);
+        SUBTRACT(open_count, 1);
+        if (index < 0) tk_core_lost(LOST_TOO_MANY_ASYNC, 1);
+        return 0;
+    }
+
+    struct range *range = ranges[index];
+    range->backends = backends_for(thread, call);
+    if (range->backends) {
+        tk_event *event = &range->event;
+        event_identify(event, call);
+        text_copy(range->name, (struct text){call->name.bytes, event->name_size});
+        event_describe(event, call, scope, 0, &range->payload);
+        event->thread_id = thread->id;
+        event->time = clock_now(&thread->clock);
+        STORE(range->carried_at, event->time);
+        /* Before it is open, so that no other thread can end it first. A census meanwhile finds
+         * the entry reserved but not open, and claims nothing. */
+        backends_begin(range, range->backends);
+    }
+    uint64_t serial = ADD(last_serial, 1);
+    STORE(keys[index], key);
+    STORE(is_in_ring[index], range->backends & RING_BACKEND);
+    bool is_recorded = range->backends & RING_BACKEND;
+    uint64_t began = range->event.time;
+    EXCHANGE(states[index], serial << SERIAL_SHIFT | ONE_HOLDER | IS_OPEN);
+    if (is_recorded) ring_confirm_async(thread, began);
+    return serial << INDEX_BITS | (uint32_t)index;
+}
+
+void tk_core_async_finish(struct thread *thread, tk_async_t handle, tk_ending *ending) {
+    uint32_t index = handle & ((1 << INDEX_BITS) - 1);
+    uint64_t serial = handle >> INDEX_BITS;
+    if (index < ENTRIES && close_entry(thread, index, serial, ending, false)) return;
+    if (serial > LOAD(forgotten_until)) tk_core_lost(LOST_UNMATCHED_END, 1);
+}
+
+void tk_core_async_end(struct thread *thread, const struct call *call, tk_ending *ending) {
+    uint64_t key = key_of(call);
+    bool has_id = call->details && call->details->flags & TK_EVENT_ID;
+    if (!close_oldest(thread, &key, ending, !has_id)) tk_core_lost(LOST_UNMATCHED_END, 1);
+}
+
+void async_close_all(struct thread *thread) {
+    STORE(forgotten_until, LOAD(last_serial));
+    for (struct search at = ALL_RESERVED; search_next(&at);)
+        close_entry(thread, at.index, open_serial(at.index, NULL),
+                    &ENDING(.flags = TK_EVENT_UNFINISHED), false);
+}
+
+void async_after_fork(void) {
+    memset(tags, 0, words_in_use * sizeof tags[0]);
+    memset(states, 0, (size_t)words_in_use * 8 * sizeof states[0]);
+    words_in_use = open_count = 0;
+    forgotten_until = last_serial;
+}
+
+bool async_ranges_exist(void) {
+    return LOAD(words_in_use) > 0;
+}
+
+void async_hold_oldest(struct async_census *census) {
+    /* One more than are wanted, to learn where the list stops. Sorted by serial. */
+    struct {
+        uint64_t serial;
+        uint32_t index;
+    } oldest[CARRIED_RANGES + 1];
+    uint32_t count = 0;
+    census->count = 0;
+    census->is_whole = true;
+    for (struct search at = ALL_RESERVED; search_next(&at);) {
+        uint64_t serial = open_serial(at.index, NULL);
+        if (!serial) census->is_whole = false;
+        if (!serial || !LOAD(is_in_ring[at.index])) continue;
+        if (count == COUNT_OF(oldest) && serial > oldest[count - 1].serial) continue;
+        uint32_t place = count < COUNT_OF(oldest) ? count++ : count - 1;
+        for (; place > 0 && oldest[place - 1].serial > serial; place--)
+            oldest[place] = oldest[place - 1];
+        oldest[place].serial = serial;
+        oldest[place].index = at.index;
+    }
+    census->is_cut = count > CARRIED_RANGES;
+    if (census->is_cut) census->is_whole = false;
+    for (uint32_t i = 0; i < MIN_OF(count, CARRIED_RANGES); i++) {
+        if (!change(oldest[i].index, oldest[i].serial, ONE_HOLDER, 0, 0)) continue;
+        census->indices[census->count] = oldest[i].index;
+        census->ranges[census->count++] = ranges[oldest[i].index];
+    }
+}
+
+void async_let_go(const struct async_census *census) {
+    for (uint32_t i = 0; i < census->count; i++)
+        let_go(census->indices[i]);
+}

@@ -1,0 +1,165 @@
+/* The tracing calls of tracekit.h: they check their arguments and pass them to the core. */
+#include "core.h"
+
+static const tk_attrs no_attrs = TK_ATTRS_INIT;
+
+/* A channel that was never made has threshold 0, so checking the range of its number is enough. */
+INLINE bool is_sound(tk_channel_t channel, bool has_name) {
+    if (LIKELY(channel < TK_MAX_CHANNELS && has_name)) return true;
+    tk_core_lost(LOST_BAD_CALL, 1);
+    return false;
+}
+
+const tk_payload *c_payload_read(tk_payload *storage, const tk_attrs *attrs) {
+    if (!attrs || attrs->size < sizeof *attrs || attrs->payload.type == TK_VALUE_NONE) return NULL;
+    tk_core_pack(storage, attrs->payload);
+    return storage;
+}
+
+bool c_call_read(struct c_call *out, const struct thread *thread, tk_channel_t channel,
+                 const char *name, const tk_attrs *attrs) {
+    if (!thread || !is_sound(channel, name != NULL)) return false;
+    if (attrs && attrs->size < sizeof *attrs) {
+        /* The call still takes its place, so that its end does not close another range. */
+        tk_core_lost(LOST_BAD_CALL, 1);
+        attrs = NULL;
+    }
+    if (!attrs) attrs = &no_attrs;
+    struct details *details = &out->details;
+    out->call = (struct call){text_of(name), channel, attrs->level, details};
+    *details = (struct details){
+        .flow = attrs->flow, .id = attrs->id, .color = attrs->color, .category = attrs->category};
+    if (attrs->id || attrs->flags & TK_HAS_ID) details->flags |= TK_EVENT_ID;
+    if (!thread_records(thread, channel, attrs->level)) return true;
+    if (attrs->flow || attrs->flags & TK_HAS_FLOW) details->flags |= TK_EVENT_FLOW;
+    if (attrs->color || attrs->flags & TK_HAS_COLOR) details->flags |= TK_EVENT_COLOR;
+    if (attrs->category) details->flags |= TK_EVENT_CATEGORY;
+    if (attrs->category_name) tk_core_category(details, text_of(attrs->category_name));
+    details->payload = c_payload_read(&out->payload, attrs);
+    return true;
+}
+
+INLINE struct call plain_call(tk_channel_t channel, const char *name) {
+    return (struct call){name ? text_of(name) : (struct text){0}, channel, TK_LEVEL_INFO, NULL};
+}
+
+int tk_enabled(tk_channel_t channel, tk_level_t level) {
+    struct thread *thread = thread_ready();
+    return thread && channel < TK_MAX_CHANNELS && thread_records(thread, channel, level);
+}
+
+void tk_name_thread(const char *name) {
+    if (name) tk_core_name_thread(text_of(name), false);
+}
+
+FLATTEN void tk_begin(tk_channel_t channel, const char *name) {
+    struct thread *thread = thread_ready();
+    if (!thread || !is_sound(channel, name != NULL)) return;
+    struct call call = plain_call(channel, name);
+    tk_core_begin(thread, NULL, OPENER_BEGIN, &call);
+}
+
+FLATTEN void tk_end(tk_channel_t channel, const char *name) {
+    struct thread *thread = thread_ready();
+    if (!thread) return;
+    struct call call = plain_call(channel, name);
+    tk_core_end(thread, NULL, OPENER_BEGIN, &call, NULL);
+}
+
+FLATTEN void tk_mark(tk_channel_t channel, const char *name) {
+    struct thread *thread = thread_ready();
+    if (!thread || !is_sound(channel, name != NULL)) return;
+    struct call call = plain_call(channel, name);
+    tk_core_mark(thread, NULL, &call);
+}
+
+static struct range *begin_with(enum opener opener, tk_channel_t channel, const char *name,
+                                const tk_attrs *attrs) {
+    struct thread *thread = thread_ready();
+    struct c_call read;
+    if (!c_call_read(&read, thread, channel, name, attrs)) return NULL;
+    return tk_core_begin(thread, NULL, opener, &read.call);
+}
+
+void tk_begin_with(tk_channel_t channel, const char *name, const tk_attrs *attrs) {
+    begin_with(OPENER_BEGIN, channel, name, attrs);
+}
+
+void tk_end_with(tk_channel_t channel, const char *name, const tk_attrs *attrs) {
+    struct thread *thread = thread_ready();
+    if (!thread) return;
+    struct call call = plain_call(channel, name);
+    tk_payload payload;
+    tk_core_end(thread, NULL, OPENER_BEGIN, &call, c_payload_read(&payload, attrs));
+}
+
+void tk_mark_with(tk_channel_t channel, const char *name, const tk_attrs *attrs) {
+    struct thread *thread = thread_ready();
+    struct c_call read;
+    if (c_call_read(&read, thread, channel, name, attrs)) tk_core_mark(thread, NULL, &read.call);
+}
+
+tk_span_t tk_span_begin(tk_channel_t channel, const char *name, const tk_attrs *attrs) {
+    if (attrs) return (tk_span_t)begin_with(OPENER_SPAN, channel, name, attrs);
+    struct thread *thread = thread_ready();
+    if (!thread || !is_sound(channel, name != NULL)) return NULL;
+    struct call call = plain_call(channel, name);
+    return (tk_span_t)tk_core_begin(thread, NULL, OPENER_SPAN, &call);
+}
+
+void tk_span_end(tk_span_t span, const tk_attrs *attrs, const char *error) {
+    if (!span) return;
+    tk_payload payload;
+    tk_core_end_span(thread_ready(), (struct range *)span,
+                     &ENDING(.payload = c_payload_read(&payload, attrs), .error = error));
+}
+
+static bool is_shared(const tk_attrs *attrs) {
+    return attrs && attrs->size >= sizeof *attrs && attrs->flags & TK_SHARED;
+}
+
+static void send_shared(struct thread *thread, const struct c_call *read, tk_ending *ending) {
+    if (read->details.flags & TK_EVENT_ID)
+        tk_core_shared(thread, &read->call, ending);
+    else
+        tk_core_lost(LOST_BAD_CALL, 1);
+}
+
+tk_async_t tk_async_begin(tk_channel_t channel, const char *name, const tk_attrs *attrs) {
+    struct thread *thread = thread_ready();
+    struct c_call read;
+    if (!c_call_read(&read, thread, channel, name, attrs)) return 0;
+    if (!is_shared(attrs)) return tk_core_async_begin(thread, &read.call, TK_SCOPE_ASYNC, true);
+    send_shared(thread, &read, NULL);
+    return 0;
+}
+
+void tk_async_finish(tk_async_t range, const tk_attrs *attrs) {
+    struct thread *thread = thread_ready();
+    tk_payload payload;
+    if (thread && range)
+        tk_core_async_finish(thread, range, &ENDING(.payload = c_payload_read(&payload, attrs)));
+}
+
+void tk_async_end(tk_channel_t channel, const char *name, const tk_attrs *attrs) {
+    struct thread *thread = thread_ready();
+    struct c_call read;
+    if (!c_call_read(&read, thread, channel, name, attrs)) return;
+    read.details =
+        (struct details){.flags = read.details.flags & TK_EVENT_ID, .id = read.details.id};
+    tk_ending ending = ENDING(.payload = c_payload_read(&read.payload, attrs));
+    if (is_shared(attrs))
+        send_shared(thread, &read, &ending);
+    else
+        tk_core_async_end(thread, &read.call, &ending);
+}
+
+tk_counter_t tk_counter(tk_channel_t channel, const char *name, const tk_counter_attrs *attrs) {
+    return tk_core_counter(channel, plain_call(channel, name).name, attrs);
+}
+
+void tk_sample(tk_counter_t counter, tk_value value) {
+    struct thread *thread = thread_ready();
+    if (thread && is_sound(TK_CHANNEL_DEFAULT, counter != NULL))
+        tk_core_sample(thread, counter, value, 0);
+}

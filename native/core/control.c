@@ -1,0 +1,203 @@
+/* The calls of tracekit.h that change or report the state of the whole process. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "bridge.h"
+#include "state.h"
+
+int tk_configure(const tk_setting *given, size_t count, tk_error *error) {
+    static struct settings proposed; /* too large for a small thread's stack */
+    struct changes changes;
+    int result = settings_collect(&changes, given, count, error);
+    if (result != 0) return result;
+    lifecycle_lock();
+    if (state.is_busy) {
+        result = fail(error, "a backend cannot configure tracekit while it starts or stops");
+    } else {
+        lifecycle_load_settings(changes.named);
+        proposed = state.settings;
+        result = settings_change(&proposed, &changes, error);
+        if (result == 0) result = lifecycle_apply(&proposed, &changes, error);
+    }
+    lifecycle_unlock();
+    return result;
+}
+
+/* A NULL `channel` means all of them, and the level too. */
+static void set_threshold(const char *channel, tk_level_t threshold) {
+    lifecycle_lock();
+    lifecycle_load_settings(0);
+    struct filter *filter = &state.settings.filter;
+    if (!channel) {
+        filter->level = (uint8_t)MIN_OF(threshold, TK_LEVEL_ALL);
+        filter_set_all(filter, filter->level);
+    } else if (!filter_set(filter, channel,
+                           threshold ? MIN_OF(threshold, TK_LEVEL_ALL) : DISABLED)) {
+        tk_core_lost(LOST_TOO_MANY_CHANNELS, 1);
+    }
+    settings_export(&state.settings, &(struct changes){.named = 1U << SETTING_CHANNELS});
+    lifecycle_publish();
+    lifecycle_unlock();
+}
+
+void tk_enable(tk_channel_t channel, tk_level_t level) {
+    if (tk_channel_name(channel))
+        set_threshold(tk_channel_name(channel), level);
+    else
+        tk_core_lost(LOST_BAD_CALL, 1);
+}
+
+void tk_disable(tk_channel_t channel) {
+    tk_enable(channel, TK_LEVEL_OFF);
+}
+
+void tk_enable_all(tk_level_t level) {
+    set_threshold(NULL, level);
+}
+
+int tk_add_backend(const tk_backend *backend, tk_error *error) {
+    lifecycle_lock();
+    bool was_busy = state.is_busy;
+    state.is_busy = true;
+    int result = was_busy ? fail(error, "a backend cannot add another while it starts or stops")
+                          : backends_add(backend, state.phase == RECORDING, error);
+    state.is_busy = was_busy;
+    lifecycle_publish();
+    lifecycle_unlock();
+    return result;
+}
+
+void tk_core_name_process(struct text name, bool is_default) {
+    static bool has_given_name;
+    lifecycle_lock();
+    if (!is_default || !has_given_name)
+        tk_clean_text(state.process_name, sizeof state.process_name, name.bytes, name.size);
+    has_given_name |= !is_default;
+    lifecycle_unlock();
+}
+
+void tk_name_process(const char *name) {
+    if (name) tk_core_name_process(text_of(name), false);
+}
+
+int lifecycle_open_ring(char path[PATH_MAX], tk_error *error) {
+    lifecycle_lock();
+    struct ring *ring = state.ring;
+    int fd = -1;
+    if (!ring) {
+        fail(error, "this process has no ring; set TRACEKIT_FILE");
+    } else {
+        (void)snprintf(path, PATH_MAX, "%s", ring->path[0] ? ring->path : "the ring in memory");
+        fd = fcntl(ring_fd(ring), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        if (fd < 0 && ring_is_at(ring, ring->path)) fd = open(ring->path, O_RDONLY | O_CLOEXEC);
+        if (fd < 0) fail(error, "cannot read %s: %m", path);
+    }
+    lifecycle_unlock();
+    return fd;
+}
+
+/* What must be waited for is done with no lock held, so that no tracing call waits with it. */
+static bool finish_background_work(void) {
+    lifecycle_lock();
+    bool is_recording = state.phase == RECORDING && !state.is_busy;
+    lifecycle_unlock();
+    if (!is_recording) return false;
+    if (gpu_flush) gpu_flush();
+    housekeeper_finish();
+    return true;
+}
+
+void tk_flush(void) {
+    if (!finish_background_work()) return;
+    struct thread *thread = thread_ready();
+    FOR_EACH_BACKEND (index, thread ? thread->backends : 0)
+        if (backend_table[index].flush) backend_table[index].flush(backend_table[index].context);
+    char path[PATH_MAX];
+    int fd = lifecycle_open_ring(path, NULL);
+    if (fd < 0) return;
+    fdatasync(fd);
+    close(fd);
+}
+
+void tk_reset(void) {
+    lifecycle_lock();
+    struct thread *thread = state.phase == RECORDING ? tk_core_refresh() : NULL;
+    if (thread && state.ring) ring_hide_events(state.ring, thread);
+    counters_reset();
+    lifecycle_unlock();
+}
+
+void tk_shutdown(void) {
+    finish_background_work();
+    lifecycle_lock();
+    if (!state.is_busy && state.phase != STOPPED) lifecycle_stop();
+    lifecycle_unlock();
+}
+
+void tk_status(tk_report *report) {
+    if (!report || report->size < sizeof *report) return;
+    *report = (tk_report){.size = report->size, .version = TK_VERSION};
+    lifecycle_lock();
+    lifecycle_load_settings(0);
+    lifecycle_heed_ring();
+    report->recording = state.phase == RECORDING;
+    report->level = state.settings.filter.level;
+    report->flush_interval_ns = state.settings.flush_interval;
+    memcpy(report->thresholds, state.thresholds, sizeof report->thresholds);
+    if (state.phase == WAITING)
+        backends_list_planned(&state.settings, report->backends, sizeof report->backends);
+    else
+        lifecycle_list_backends(report->backends, sizeof report->backends);
+    filter_list_unmatched(&state.adjusted_filter, report->unmatched, sizeof report->unmatched);
+    if (settings_want_file(&state.settings))
+        text_append(report->file, sizeof report->file, "%s", state.settings.file);
+    lifecycle_unlock();
+    losses_read(report->lost);
+    problems_list(report->problems, sizeof report->problems);
+}
+
+int tk_snapshot(const char *path, double last_seconds, tk_error *error) {
+    if (!path) return fail(error, "a snapshot needs a path");
+    thread_ready();
+    char source[PATH_MAX];
+    int fd = lifecycle_open_ring(source, error);
+    return fd < 0 ? -1 : ring_snapshot(fd, source, path, last_seconds, error);
+}
+
+struct tk_core_follower *tk_core_follow_own_ring(tk_error *error) {
+    char source[PATH_MAX];
+    int fd = lifecycle_open_ring(source, error);
+    return fd < 0 ? NULL : ring_follow(fd, source, error);
+}
+
+void tk_core_add_subscribers(int count) {
+    lifecycle_lock();
+    state.subscribers += count;
+    if (count > 0 && state.phase != STOPPED) {
+        lifecycle_load_settings(0);
+        lifecycle_apply(&state.settings, &(struct changes){0}, NULL);
+    }
+    lifecycle_publish();
+    lifecycle_unlock();
+}
+
+uint64_t tk_core_process_id(void) {
+    return state.process_id;
+}
+
+uint64_t tk_core_ring_id(void) {
+    lifecycle_lock();
+    uint64_t id = state.ring ? state.ring->id : 0;
+    lifecycle_unlock();
+    return id;
+}
+
+void tk_core_count_loss(uint32_t cause, uint64_t count) {
+    tk_core_lost(cause, count);
+    /* The caller may be a thread that has never traced. */
+    lifecycle_lock();
+    if (state.ring) losses_hand_over(state.ring);
+    lifecycle_unlock();
+}

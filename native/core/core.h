@@ -1,0 +1,164 @@
+/* What the files of libtracekit share among themselves. */
+#ifndef TRACEKIT_CORE_H
+#define TRACEKIT_CORE_H
+
+#include "../../backends/ring/ring.h"
+#include "recorder.h"
+
+/* lifecycle.c */
+
+/* One recursive lock guards settings, the list of backends, the list of threads and the names of
+ * channels. Tracing calls take it only to catch up with a change. */
+void lifecycle_lock(void);
+void lifecycle_unlock(void);
+/* Under the lock: starts recording if it is due and copies the settings to the thread. False while
+ * this very thread is starting or stopping backends. */
+bool lifecycle_catch_up(struct thread *thread);
+/* Under the lock: works the filter out again and makes every thread fetch it. */
+void lifecycle_publish(void);
+/* Counts shutdowns and forks; ranges do not outlive a session. */
+uint64_t lifecycle_session(void);
+/* Ranges that began earlier belong to the parent process. */
+uint64_t lifecycle_forked_at(void);
+
+/* control.c */
+
+/* A new descriptor for the process's ring, and its name; or -1. */
+int lifecycle_open_ring(char path[PATH_MAX], tk_error *error);
+
+/* threads.c */
+
+void threads_make_stale(void);
+void threads_after_fork(void);
+/* Tells the owner, which may have gone, that another thread has ended a span or task of its. */
+void thread_notify_leaver(struct thread *owner);
+/* Runs a function of tracekit's own on a new thread that takes no signals. */
+int thread_spawn(void *(*function)(void *), const char *name);
+
+/* stacks.c */
+
+/* NULL, and counted, if there is no memory. */
+struct range *range_allocate(void);
+void stack_close_all(struct thread *thread, struct stack *stack);
+/* Ends the stack's ranges on `told` and forgets the rest. They keep their places, so that the
+ * program's own ends still match. */
+void stack_disown(struct thread *thread, struct stack *stack, uint32_t told);
+void stack_drop_leavers(struct thread *thread, struct stack *stack);
+void stack_free_spares(struct thread *thread);
+
+/* tasks.c */
+
+uint32_t task_running(struct thread *thread);
+void tasks_disown(struct thread *thread, uint32_t told);
+void tasks_drop_leavers(struct thread *thread);
+void tasks_close_all(struct thread *thread);
+
+/* async.c */
+
+void async_close_all(struct thread *thread);
+void async_after_fork(void);
+
+/* events.c */
+
+void event_add_details(tk_event *event, const struct details *details, tk_payload *storage);
+/* Checks the budget and sends the end to `backends`. */
+void event_end(struct thread *thread, struct range *range, uint32_t backends, tk_ending *ending);
+
+INLINE void event_identify(tk_event *event, const struct call *call) {
+    struct text name = {call->name.bytes, text_cut(call->name, TK_NAME_BYTES)};
+    event->channel = call->channel;
+    event->name_size = (uint32_t)name.size;
+    event->name_hash = text_hash(name);
+}
+
+/* `storage` takes a copy of the payload; with none, the event points at the caller's. */
+INLINE void event_describe(tk_event *event, const struct call *call, uint8_t scope, uint32_t task,
+                           tk_payload *storage) {
+    event->level = (uint8_t)call->level;
+    event->scope = scope;
+    event->flags = call->name.size > TK_NAME_BYTES ? TK_EVENT_TRUNCATED : 0;
+    event->task = task;
+    if (call->details) event_add_details(event, call->details, storage);
+}
+
+INLINE uint32_t backends_for(const struct thread *thread, const struct call *call) {
+    if (!thread_records(thread, call->channel, call->level)) return 0;
+    return call->details ? thread->backends & ~call->details->skipped_backends : thread->backends;
+}
+
+/* backends.c */
+
+/* Entries are filled under the lifecycle lock before any mask names them, and never change. */
+extern tk_backend backend_table[MAX_BACKENDS];
+#define FOR_EACH_BACKEND(index, mask)                                                              \
+    for (uint32_t rest_ = (mask), index; rest_ && ((index) = __builtin_ctz(rest_), true);          \
+         rest_ &= rest_ - 1)
+
+/* The backends that have any of these TK_BACKEND_ flags. */
+uint32_t backends_with(uint32_t flags);
+/* The mask of the backend of that name, or 0. */
+TK_EXPORT uint32_t tk_core_backend_named(const char *name);
+void backends_begin(struct range *range, uint32_t backends);
+void backends_end(struct range *range, uint32_t backends, const tk_ending *ending);
+
+/* channels.c */
+
+void channels_prepare(void);
+bool channel_name_is_valid(const char *name);
+bool channel_exists(const char *name);
+enum { BUILT_IN_CHANNEL_END = TK_CHANNEL_RUNTIME + 1 };
+
+/* counters.c */
+
+void counters_reset(void);
+
+/* c_api.c */
+
+/* A call from the C API, with room for what it points at. */
+struct c_call {
+    struct call call;
+    struct details details;
+    tk_payload payload;
+};
+/* False, and counted, if the arguments make no sense. */
+bool c_call_read(struct c_call *out, const struct thread *thread, tk_channel_t channel,
+                 const char *name, const tk_attrs *attrs);
+/* The packed payload of an end, or NULL. */
+const tk_payload *c_payload_read(tk_payload *storage, const tk_attrs *attrs);
+
+/* losses.c */
+
+void losses_read(uint64_t counts[TK_LOSS_CAUSES]);
+/* Moves to the ring the counts that no file has yet. */
+void losses_hand_over(struct ring *ring);
+void losses_after_fork(void);
+
+/* budgets.c */
+
+uint64_t budgets_smallest(void);
+/* The budget that the range has overrun, or 0. */
+uint64_t budget_overrun_by(const tk_event *range, uint64_t duration);
+void budget_report(struct thread *thread, const tk_event *range, uint64_t budget,
+                   uint64_t duration);
+
+/* housekeeper.c: the thread that samples probes and copies the ring after an overrun */
+
+void housekeeper_configure(uint32_t probes, uint64_t interval, bool has_budgets);
+void housekeeper_request_copy(void);
+/* Does on the calling thread what was requested and is not yet done. */
+void housekeeper_finish(void);
+void housekeeper_after_fork(void);
+
+/* probes.c */
+
+enum { PROBE_GC = 1, PROBE_MEMORY = 2, PROBE_IO = 4, PROBE_GPU_MEMORY = 8 };
+void probes_sample(uint32_t probes);
+
+/* native/cuda. None is called with the lifecycle lock held, but the last. */
+
+__attribute__((weak)) void gpu_sample_memory(void);
+/* Collects what has finished and waits a bounded time for the rest. */
+__attribute__((weak)) void gpu_flush(void);
+__attribute__((weak)) void gpu_after_fork(void);
+
+#endif

@@ -1,0 +1,292 @@
+/* The pairing rules for ranges on a thread's or a task's stack.
+ *
+ * Every begin takes a place, filtered or not, and remembers the backends that it reached. A range
+ * is on its stack before its begin is written and until its end is, because writing either may
+ * claim a chunk, which lists what is open.
+ *
+ * A span may be ended by another thread, as when a generator moves. Whoever clears a bit of its
+ * `backends` owes that backend the end: the other thread takes those that need no stack order, and
+ * the owner takes the rest when it next looks. The last of the two holders frees it. */
+#include <stdlib.h>
+
+#include "core.h"
+
+enum { MAX_SPARE_RANGES = 1024 };
+enum { STACKED = TK_BACKEND_STACK_PER_THREAD | TK_BACKEND_STACK_PER_CHANNEL };
+
+COLD struct range *range_allocate(void) {
+    struct range *range = malloc(sizeof *range);
+    if (range)
+        range->event =
+            (tk_event){.size = sizeof(tk_event), .version = TK_VERSION, .name = range->name};
+    else
+        tk_core_lost(LOST_NO_MEMORY, 1);
+    return range;
+}
+
+INLINE void recycle(struct thread *thread, struct range *range) {
+    if (UNLIKELY(thread->spare_count == MAX_SPARE_RANGES)) {
+        free(range);
+        return;
+    }
+    range->below = thread->spare_ranges;
+    thread->spare_ranges = range;
+    thread->spare_count++;
+}
+
+void stack_free_spares(struct thread *thread) {
+    for (struct range *range; (range = thread->spare_ranges);) {
+        thread->spare_ranges = range->below;
+        free(range);
+    }
+    thread->spare_count = 0;
+}
+
+INLINE void list_task_range(struct thread *thread, struct range *range) {
+    range->older = thread->newest_task_range;
+    range->newer = NULL;
+    *(range->older ? &range->older->newer : &thread->oldest_task_range) = range;
+    thread->newest_task_range = range;
+}
+
+INLINE void unlist_task_range(struct thread *thread, struct range *range) {
+    *(range->older ? &range->older->newer : &thread->oldest_task_range) = range->newer;
+    *(range->newer ? &range->newer->older : &thread->newest_task_range) = range->older;
+}
+
+/* A filtered begin sets no scope but this one, so that the scope says whether a range is listed. */
+INLINE void leave_stack(struct thread *thread, struct range *range, struct range **link) {
+    *link = range->below;
+    range->stack->depth--;
+    if (range->event.scope == TK_SCOPE_TASK) unlist_task_range(thread, range);
+}
+
+/* The backends for which `upper` stands in the way of ending `range`. */
+static uint32_t blocked_by(const struct range *upper, const struct range *range) {
+    bool same_channel = upper->event.channel == range->event.channel;
+    return LOAD(upper->backends) &
+           backends_with(same_channel ? STACKED : TK_BACKEND_STACK_PER_THREAD);
+}
+
+static void end_under_others(struct thread *thread, struct range *range, uint32_t backends,
+                             tk_ending *ending) {
+    struct range *above[MAX_DEPTH];
+    uint32_t count = 0;
+    uint32_t stacked = range->event.scope == TK_SCOPE_THREAD ? backends : 0;
+    tk_ending split = ENDING(.flags = TK_EVENT_SPLIT, .time = ending->time);
+    for (struct range *upper = range->stack->top; upper != range; upper = upper->below) {
+        if (LOAD(upper->backends)) ending->flags |= TK_EVENT_CROSSED;
+        uint32_t blocked = stacked & blocked_by(upper, range);
+        if (!blocked) continue;
+        backends_end(upper, blocked, &split);
+        above[count++] = upper;
+    }
+    if (count) tk_core_lost(LOST_SPLIT, count);
+    event_end(thread, range, backends, ending);
+    while (count--)
+        backends_begin(above[count], stacked & blocked_by(above[count], range));
+}
+
+static NOINLINE void take_off(struct thread *thread, struct range *range, uint32_t backends,
+                              tk_ending *ending) {
+    if (backends) {
+        ending->time = clock_now(&thread->clock);
+        if (range == range->stack->top)
+            event_end(thread, range, backends, ending);
+        else
+            end_under_others(thread, range, backends, ending);
+    }
+    if (range->opener == OPENER_GPU && range->on_close) range->on_close(thread, range, ending);
+    struct range **link = &range->stack->top;
+    while (*link != range)
+        link = &(*link)->below;
+    leave_stack(thread, range, link);
+}
+
+/* Takes the innermost range off if that needs nothing but a plain record in the ring. */
+INLINE bool take_off_simply(struct thread *thread, struct range *range) {
+    uint32_t backends = range->backends;
+    if (backends) {
+        if (UNLIKELY(backends != RING_BACKEND)) return false;
+        tk_ending ending = ENDING(.time = clock_now(&thread->clock));
+        if (UNLIKELY(ending.time - range->event.time > thread->smallest_budget)) return false;
+        ring_end(thread, &range->event, &ending);
+    }
+    leave_stack(thread, range, &range->stack->top);
+    recycle(thread, range);
+    return true;
+}
+
+void tk_core_close(struct thread *thread, struct range *range, tk_ending *ending) {
+    take_off(thread, range, range->backends, ending);
+    recycle(thread, range);
+}
+
+/* Closes a range of any opener, on behalf of something other than its own end. */
+static COLD void evict(struct thread *thread, struct range *range, uint32_t flags) {
+    if (range->opener != OPENER_SPAN) {
+        tk_core_close(thread, range, &ENDING(.flags = flags));
+        return;
+    }
+    take_off(thread, range, EXCHANGE(range->backends, 0), &ENDING(.flags = flags));
+    if (LOAD_ACQUIRE(range->ended_away) && range->carried_at) ring_forget_leaver(thread, range);
+    STORE(range->home, NULL);
+    if (SUBTRACT(range->holders, 1) == 0) recycle(thread, range);
+}
+
+static COLD void evict_oldest(struct thread *thread, struct stack *stack) {
+    struct range *oldest = stack->top;
+    while (oldest->below)
+        oldest = oldest->below;
+    evict(thread, oldest, TK_EVENT_UNFINISHED);
+    tk_core_lost(LOST_TOO_DEEP, 1);
+}
+
+FLATTEN struct range *tk_core_begin(struct thread *thread, struct stack *stack, enum opener opener,
+                                    const struct call *call) {
+    bool is_native = !stack;
+    if (is_native) stack = &thread->stack;
+    if (UNLIKELY(stack->depth == MAX_DEPTH)) evict_oldest(thread, stack);
+    struct range *range = thread->spare_ranges;
+    if (LIKELY(range)) {
+        thread->spare_ranges = range->below;
+        thread->spare_count--;
+    } else if (!(range = range_allocate())) {
+        return NULL;
+    }
+    range->below = stack->top;
+    range->stack = stack;
+    stack->top = range;
+    stack->depth++;
+    range->opener = (uint8_t)opener;
+    if (opener == OPENER_SPAN) {
+        range->home = thread;
+        range->holders = 2;
+        range->ended_away = false;
+        range->carried_at = 0;
+    } else if (opener == OPENER_GPU) {
+        range->on_close = NULL;
+    }
+    tk_event *event = &range->event;
+    event_identify(event, call);
+    uint32_t backends = range->backends = backends_for(thread, call);
+    if (!backends) {
+        event->scope = TK_SCOPE_THREAD;
+        return range;
+    }
+
+    text_copy(range->name, (struct text){call->name.bytes, event->name_size});
+    uint32_t task = is_native && UNLIKELY(thread->task_count) ? task_running(thread) : stack->task;
+    if (stack->task) list_task_range(thread, range);
+    event->thread_id = thread->id;
+    range->carried_at = event->time = clock_now(&thread->clock);
+    event_describe(event, call, stack->task ? TK_SCOPE_TASK : TK_SCOPE_THREAD, task,
+                   &range->payload);
+    if (LIKELY(backends == RING_BACKEND))
+        ring_begin(thread, event);
+    else
+        backends_begin(range, backends);
+    return range;
+}
+
+static NOINLINE void end_by_search(struct thread *thread, struct stack *stack, enum opener opener,
+                                   tk_channel_t channel, const uint64_t *name_hash,
+                                   const tk_payload *payload) {
+    struct range *match = stack->top;
+    while (match && (match->opener != opener || match->event.channel != channel ||
+                     (name_hash && match->event.name_hash != *name_hash)))
+        match = match->below;
+    if (!match) {
+        tk_core_lost(LOST_UNMATCHED_END, 1);
+        return;
+    }
+    /* GPU ranges on different streams overlap by design, so one's end says nothing of another. */
+    for (struct range *upper = stack->top, *next; opener != OPENER_GPU && upper != match;
+         upper = next) {
+        next = upper->below;
+        if (upper->opener == opener && upper->event.channel == channel)
+            evict(thread, upper, TK_EVENT_UNFINISHED);
+    }
+    tk_core_close(thread, match, &ENDING(.payload = payload));
+}
+
+FLATTEN void tk_core_end(struct thread *thread, struct stack *stack, enum opener opener,
+                         const struct call *call, const tk_payload *payload) {
+    if (!stack) stack = &thread->stack;
+    struct range *top = stack->top;
+    bool is_named = call->name.bytes != NULL;
+    uint64_t hash = text_hash((struct text){call->name.bytes, text_cut(call->name, TK_NAME_BYTES)});
+    if (LIKELY(top && opener == OPENER_BEGIN && top->opener == OPENER_BEGIN && !payload &&
+               top->event.channel == call->channel && (!is_named || top->event.name_hash == hash) &&
+               take_off_simply(thread, top)))
+        return;
+    uint64_t wanted = hash;
+    end_by_search(thread, stack, opener, call->channel, is_named ? &wanted : NULL, payload);
+}
+
+FLATTEN void tk_core_begin_plain(struct thread *thread, struct stack *stack, tk_channel_t channel,
+                                 struct text name) {
+    if (!stack) __builtin_unreachable();
+    tk_core_begin(thread, stack, OPENER_BEGIN, &(struct call){name, channel, TK_LEVEL_INFO, NULL});
+}
+
+FLATTEN void tk_core_end_plain(struct thread *thread, struct stack *stack, tk_channel_t channel,
+                               struct text name) {
+    if (!stack || !name.bytes) __builtin_unreachable();
+    tk_core_end(thread, stack, OPENER_BEGIN, &(struct call){name, .channel = channel}, NULL);
+}
+
+static COLD void end_span_away(struct thread *thread, struct range *range, tk_ending *ending) {
+    if (thread && LOAD(range->backends) && range->event.time > lifecycle_forked_at()) {
+        uint32_t kept = range->event.scope == TK_SCOPE_THREAD ? backends_with(STACKED) : 0;
+        uint32_t taken = __atomic_fetch_and(&range->backends, kept, __ATOMIC_SEQ_CST) & ~kept;
+        ending->flags |= TK_EVENT_CROSSED;
+        uint64_t now = clock_now(&thread->clock);
+        ending->time = MAX_OF(now, range->event.time + 1);
+        if (taken) event_end(thread, range, taken, ending);
+        if (taken & RING_BACKEND) ring_remember_leaver(thread, range);
+    }
+    STORE_RELEASE(range->ended_away, true);
+    struct thread *owner = LOAD(range->home);
+    if (owner) thread_notify_leaver(owner);
+    if (SUBTRACT(range->holders, 1) == 0) free(range);
+}
+
+static NOINLINE void end_span_fully(struct thread *thread, struct range *range, tk_ending *ending) {
+    for (struct range *upper = range->stack->top, *next; ending->error && upper != range;
+         upper = next) {
+        next = upper->below;
+        if (upper->opener == OPENER_BEGIN) evict(thread, upper, TK_EVENT_UNFINISHED);
+    }
+    tk_core_close(thread, range, ending);
+}
+
+FLATTEN void tk_core_end_span(struct thread *thread, struct range *range, tk_ending *ending) {
+    if (UNLIKELY(!thread || LOAD(range->home) != thread))
+        end_span_away(thread, range, ending);
+    else if (range != range->stack->top || ending->flags || ending->payload || ending->error ||
+             !take_off_simply(thread, range))
+        end_span_fully(thread, range, ending);
+}
+
+void stack_close_all(struct thread *thread, struct stack *stack) {
+    while (stack->top)
+        evict(thread, stack->top, TK_EVENT_UNFINISHED);
+}
+
+void stack_disown(struct thread *thread, struct stack *stack, uint32_t told) {
+    for (struct range *range = stack->top; range; range = range->below) {
+        uint32_t backends = EXCHANGE(range->backends, 0) & told;
+        if (!backends) continue;
+        tk_ending ending = ENDING(.flags = TK_EVENT_UNFINISHED, .time = clock_now(&thread->clock));
+        backends_end(range, backends, &ending);
+    }
+}
+
+void stack_drop_leavers(struct thread *thread, struct stack *stack) {
+    for (struct range *range = stack->top, *next; range; range = next) {
+        next = range->below;
+        if (range->opener == OPENER_SPAN && LOAD_ACQUIRE(range->ended_away))
+            evict(thread, range, 0);
+    }
+}

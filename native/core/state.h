@@ -1,0 +1,47 @@
+/* The process's recording state, shared by lifecycle.c and control.c under the lifecycle lock. */
+#ifndef TRACEKIT_STATE_H
+#define TRACEKIT_STATE_H
+
+#include "settings.h"
+
+enum phase {
+    WAITING,   /* for the first tracing call of this process */
+    RECORDING, /* perhaps with no backend */
+    STOPPED,   /* until the next tk_configure() */
+};
+
+struct state {
+    enum phase phase;
+    bool has_settings;
+    bool is_busy; /* backends are starting or stopping */
+    uint64_t process_id;
+    char process_name[SHORT_NAME_BYTES];
+    int subscribers;
+
+    struct ring *ring;
+    bool ring_failure_is_known;
+    bool file_was_refused; /* and was reported; not tried again unless asked for */
+    uint32_t control_seen;
+    char adjustment[sizeof(struct file_adjustment)];
+
+    /* What threads copy. */
+    uint32_t backends;
+    uint8_t thresholds[TK_MAX_CHANNELS];
+
+    struct filter adjusted_filter;
+    struct settings settings;
+};
+
+extern struct state state;
+
+/* Reads the environment if that has not been done. */
+void lifecycle_load_settings(uint32_t overridden);
+/* Makes the backends and the ring match `settings`, which become the process's. */
+int lifecycle_apply(const struct settings *settings, const struct changes *changes,
+                    tk_error *error);
+void lifecycle_stop(void);
+/* Applies `tracekit set` and notices a failed ring. */
+void lifecycle_heed_ring(void);
+void lifecycle_list_backends(char *out, size_t capacity);
+
+#endif

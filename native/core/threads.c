@@ -1,0 +1,167 @@
+/* A thread's state, from its first call to its exit. The structs are reused and never freed, so
+ * that raising a flag in one is safe at any time. */
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "core.h"
+
+static const uint32_t no_control;
+static struct thread nobody = {.control = &no_control, .stale = 1};
+__thread struct thread *tk_core_self = &nobody;
+
+static struct thread *threads;
+static pthread_key_t exit_key;
+static bool has_exit_key;
+
+static void catch_up_on_sessions(struct thread *thread) {
+    uint64_t session = lifecycle_session();
+    if (thread->session == session) return;
+    thread->session = session;
+    /* The ring needs no ends: its STOP record closes whatever was open. */
+    stack_disown(thread, &thread->stack, ~(uint32_t)RING_BACKEND);
+    tasks_disown(thread, ~(uint32_t)RING_BACKEND);
+    thread->named_to = 0;
+}
+
+static void drop_leavers(struct thread *thread) {
+    if (!EXCHANGE(thread->has_leavers, 0)) return;
+    stack_drop_leavers(thread, &thread->stack);
+    tasks_drop_leavers(thread);
+}
+
+void tk_core_close_thread(void) {
+    struct thread *thread = tk_core_self;
+    if (thread == &nobody) return;
+    catch_up_on_sessions(thread);
+    drop_leavers(thread);
+    tasks_close_all(thread);
+    stack_close_all(thread, &thread->stack);
+}
+
+static void on_exit_of(void *state) {
+    struct thread *thread = state;
+    tk_core_close_thread();
+    stack_free_spares(thread);
+    lifecycle_lock();
+    ring_move_thread(thread, NULL);
+    thread->is_in_use = false;
+    tk_core_self = &nobody;
+    lifecycle_unlock();
+}
+
+static void start_afresh(struct thread *thread) {
+    thread->id = (uint32_t)syscall(SYS_gettid);
+    thread->control = &no_control;
+    thread->control_seen = thread->backends = thread->named_to = 0;
+    thread->smallest_budget = UINT64_MAX;
+    thread->session = lifecycle_session();
+    thread->host = (struct host_cache){0};
+    STORE(thread->stale, 1);
+}
+
+struct thread *tk_core_thread(void) {
+    if (tk_core_self != &nobody) return tk_core_self;
+    lifecycle_lock();
+    if (!has_exit_key) has_exit_key = pthread_key_create(&exit_key, on_exit_of) == 0;
+    struct thread *thread = threads;
+    while (thread && thread->is_in_use)
+        thread = thread->next;
+    if (!thread && (thread = calloc(1, sizeof *thread))) {
+        thread->next = threads;
+        threads = thread;
+    }
+    if (thread) {
+        thread->is_in_use = true;
+        thread->has_given_name = false;
+        start_afresh(thread);
+        char name[17] = "";
+        prctl(PR_GET_NAME, name);
+        tk_clean_text(thread->name, sizeof thread->name, name, strlen(name));
+        if (has_exit_key) pthread_setspecific(exit_key, thread);
+        tk_core_self = thread;
+    }
+    lifecycle_unlock();
+    if (!thread) tk_core_lost(LOST_NO_MEMORY, 1);
+    return thread;
+}
+
+COLD struct thread *tk_core_refresh(void) {
+    int saved_errno = errno; /* the service may be about to read it */
+    struct thread *thread = tk_core_thread();
+    if (thread) {
+        lifecycle_lock();
+        thread->control = &no_control;
+        thread->control_seen = 0;
+        bool is_ready = lifecycle_catch_up(thread);
+        /* An exchange, to see the `has_leavers` of whoever raised the flag. */
+        EXCHANGE(thread->stale, !is_ready);
+        if (is_ready) catch_up_on_sessions(thread);
+        lifecycle_unlock();
+        if (!is_ready) thread = NULL;
+    }
+    if (thread) {
+        drop_leavers(thread);
+        FOR_EACH_BACKEND (index, thread->backends & ~thread->named_to)
+            if (backend_table[index].name_thread)
+                backend_table[index].name_thread(backend_table[index].context, thread->id,
+                                                 thread->name);
+        thread->named_to |= thread->backends;
+    }
+    errno = saved_errno;
+    return thread;
+}
+
+void tk_core_name_thread(struct text name, bool is_default) {
+    struct thread *thread = tk_core_thread();
+    if (!thread || (is_default && thread->has_given_name)) return;
+    thread->has_given_name = !is_default;
+    tk_clean_text(thread->name, sizeof thread->name, name.bytes, name.size);
+    /* Backends hear of it at the next tracing call, but a thread that has recorded may make none.
+     */
+    bool has_recorded = thread->named_to != 0;
+    thread->named_to = 0;
+    STORE(thread->stale, 1);
+    if (has_recorded) tk_core_refresh();
+}
+
+void thread_notify_leaver(struct thread *owner) {
+    EXCHANGE(owner->has_leavers, 1);
+    EXCHANGE(owner->stale, 1);
+}
+
+void threads_make_stale(void) {
+    for (struct thread *thread = threads; thread; thread = thread->next)
+        STORE(thread->stale, 1);
+}
+
+void threads_after_fork(void) {
+    /* The other threads' structs are left alone: spans that they began still point at them. */
+    struct thread *thread = tk_core_self;
+    threads = thread == &nobody ? NULL : thread;
+    if (!threads) return;
+    thread->next = NULL;
+    thread->cursor = (struct cursor){0};
+    start_afresh(thread);
+    stack_disown(thread, &thread->stack, 0);
+    tasks_disown(thread, 0);
+}
+
+int thread_spawn(void *(*function)(void *), const char *name) {
+    /* Faults stay unblocked: the ring's guard must be able to catch SIGBUS on this thread too. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGSEGV);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, function, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error) return error;
+    pthread_setname_np(thread, name);
+    return pthread_detach(thread);
+}
