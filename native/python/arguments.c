@@ -1,0 +1,178 @@
+/* Matching and checking the arguments of tracing calls. */
+#include "module.h"
+
+static const char *const parameter_names[PARAMETER_COUNT] = {
+    "channel", "name", "level", "payload", "flow", "color", "category", "id", "shared", "stream"};
+static PyObject *interned_names[PARAMETER_COUNT];
+static PyTypeObject *level_type;
+
+static int parameter_named(const struct signature *signature, PyObject *name) {
+    for (int i = 0; i < signature->count; i++)
+        if (interned_names[signature->parameters[i]] == name) return signature->parameters[i];
+    for (int i = 0; i < signature->count; i++)
+        if (PyUnicode_Compare(interned_names[signature->parameters[i]], name) == 0)
+            return signature->parameters[i];
+    return -1;
+}
+
+static bool match(PyObject **objects, const struct signature *signature, ARGUMENTS) {
+    if (count > signature->positional) {
+        PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments (%zd given)",
+                     signature->function, signature->positional, count);
+        return false;
+    }
+    for (Py_ssize_t i = 0; i < count; i++)
+        objects[signature->parameters[i]] = args[i];
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
+        PyObject *name = PyTuple_GET_ITEM(keywords, i);
+        int parameter = parameter_named(signature, name);
+        if (parameter < 0 || objects[parameter]) {
+            PyErr_Format(PyExc_TypeError, "%s() got %s %R", signature->function,
+                         parameter < 0 ? "an unexpected keyword argument"
+                                       : "multiple values for argument",
+                         name);
+            return false;
+        }
+        objects[parameter] = args[count + i];
+    }
+    for (int i = 0; i < signature->required; i++) {
+        if (objects[signature->parameters[i]]) continue;
+        PyErr_Format(PyExc_TypeError, "%s() missing required argument '%s'", signature->function,
+                     parameter_names[signature->parameters[i]]);
+        return false;
+    }
+    return true;
+}
+
+static COLD bool refuse(const struct signature *signature, enum parameter parameter,
+                        PyObject *object) {
+    static const char *const expected[PARAMETER_COUNT] = {
+        [P_CHANNEL] = "a Channel, such as CHANNEL_DEFAULT or channel('name')",
+        [P_NAME] = "a str",
+        [P_LEVEL] = "a Level, such as Level.DEBUG",
+        [P_FLOW] = "an int or a str",
+        [P_COLOR] = "an int, 0xAARRGGBB",
+        [P_CATEGORY] = "an int or a str",
+        [P_ID] = "an int or a str"};
+    PyErr_Format(PyExc_TypeError, "%s(): %s must be %s, not %s", signature->function,
+                 parameter_names[parameter], expected[parameter], type_name(Py_TYPE(object)));
+    return false;
+}
+
+static bool read_integer(PyObject *object, tk_value *value) {
+    *value = number_from(object);
+    if (value->type == TK_VALUE_NONE && PyLong_Check(object)) {
+        /* Wider than 64 bits, as a UUID is: it stands for the string of its digits. */
+        PyObject *digits = PyLong_Type.tp_repr(object);
+        PyErr_Clear();
+        *value = tk_u64(digits ? id_from_text(digits) : PyLong_AsUnsignedLongLongMask(object));
+        Py_XDECREF(digits);
+    }
+    return value->type != TK_VALUE_NONE && value->type != TK_VALUE_F64;
+}
+
+static bool read_id(PyObject *object, uint64_t *id, uint32_t *flags, uint32_t is_set,
+                    uint32_t is_negative) {
+    tk_value value = {0};
+    if (PyUnicode_Check(object))
+        value = tk_u64(id_from_text(object));
+    else if (!read_integer(object, &value))
+        return false;
+    *id = value.as.u64;
+    *flags |= is_set | (value.type == TK_VALUE_I64 && value.as.i64 < 0 ? is_negative : 0);
+    return true;
+}
+
+static bool read_u32(PyObject *object, uint32_t *number, uint32_t *flags, uint32_t is_set) {
+    tk_value value;
+    if (!read_integer(object, &value)) return false;
+    *number = (uint32_t)value.as.u64;
+    *flags |= is_set;
+    return true;
+}
+
+static bool read_one(struct arguments *out, enum parameter parameter, PyObject *object) {
+    struct details *details = &out->details;
+    switch (parameter) {
+    case P_CHANNEL:
+        if (!Py_IS_TYPE(object, &channel_type)) return false;
+        out->channel = channel_of(object);
+        return true;
+    case P_NAME:
+        return PyUnicode_Check(object);
+    case P_LEVEL:
+        if (!Py_IS_TYPE(object, level_type)) return false;
+        out->level = (tk_level_t)PyLong_AsLong(object);
+        return true;
+    case P_FLOW:
+        return read_id(object, &details->flow, &details->flags, TK_EVENT_FLOW,
+                       TK_EVENT_FLOW_NEGATIVE);
+    case P_ID:
+        return read_id(object, &details->id, &details->flags, TK_EVENT_ID, TK_EVENT_ID_NEGATIVE);
+    case P_COLOR:
+        return read_u32(object, &details->color, &details->flags, TK_EVENT_COLOR);
+    case P_CATEGORY:
+        return PyUnicode_Check(object) ||
+               read_u32(object, &details->category, &details->flags, TK_EVENT_CATEGORY);
+    default:
+        return true;
+    }
+}
+
+bool arguments_read(struct arguments *out, const struct signature *signature, ARGUMENTS) {
+    /* Two small clearings compile to plain stores; one large one would be a slow `rep stos`. */
+    memset(out->objects, 0, sizeof out->objects);
+    out->details = (struct details){0};
+    out->channel = TK_CHANNEL_DEFAULT;
+    out->level = TK_LEVEL_INFO;
+    if (!match(out->objects, signature, args, count, keywords)) return false;
+    for (int i = 0, last = keywords ? signature->count : (int)count; i < last; i++) {
+        enum parameter parameter = signature->parameters[i];
+        PyObject *object = out->objects[parameter];
+        if (!object) continue;
+        if (object == Py_None && i >= signature->required &&
+            (parameter > P_LEVEL || signature->is_end))
+            out->objects[parameter] = NULL;
+        else if (!read_one(out, parameter, object))
+            return refuse(signature, parameter, object);
+    }
+    return true;
+}
+
+const struct call *call_prepare(struct prepared_call *out, const struct thread *thread,
+                                const struct arguments *arguments) {
+    PyObject *name = arguments->objects[P_NAME], *category = arguments->objects[P_CATEGORY];
+    out->details = arguments->details;
+    out->call = (struct call){name ? text_from(name, &out->name) : (struct text){0},
+                              arguments->channel, arguments->level, &out->details};
+    if (thread_records(thread, arguments->channel, arguments->level)) {
+        struct text_buffer buffer;
+        out->details.payload = payload_from(arguments->objects[P_PAYLOAD], &out->payload);
+        if (category && PyUnicode_Check(category))
+            tk_core_category(&out->details, text_from(category, &buffer));
+    }
+    return &out->call;
+}
+
+/* Lets the calls that are written in Python refuse what a tracing call would, in the same words. */
+static PyObject *check_event(PyObject *module UNUSED, ARGUMENTS) {
+    struct signature signature = {"", 2, 4, 7, false, {EVENT_PARAMETERS}};
+    struct arguments arguments;
+    if (count == 0) return PyErr_Format(PyExc_TypeError, "check_event() needs a function's name");
+    if (!(signature.function = PyUnicode_AsUTF8(args[0])) ||
+        !arguments_read(&arguments, &signature, args + 1, count - 1, keywords))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {METHOD("check_event", check_event, ""), {0}};
+
+int arguments_add(PyObject *module) {
+    for (int i = 0; i < PARAMETER_COUNT; i++)
+        if (!(interned_names[i] = PyUnicode_InternFromString(parameter_names[i]))) return -1;
+    PyObject *levels = PyImport_ImportModule("tracekit._level");
+    if (!levels) return -1;
+    level_type = (PyTypeObject *)PyObject_GetAttrString(levels, "Level");
+    Py_DECREF(levels);
+    return level_type ? PyModule_AddFunctions(module, functions) : -1;
+}

@@ -1,0 +1,17 @@
+#include "module.h"
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tracekit._native",
+                                        .m_size = -1};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (!module) return NULL;
+#ifdef Py_GIL_DISABLED
+    PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+    if (arguments_add(module) || channels_add(module) || threads_add(module) || calls_add(module) ||
+        spans_add(module) || async_add(module) || counters_add(module) || gc_add(module) ||
+        (cuda_add && cuda_add(module)))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,152 @@
+/* The extension: only the calls that are made for each event. The rest goes through cffi. */
+#ifndef TRACEKIT_MODULE_H
+#define TRACEKIT_MODULE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "../core/recorder.h"
+
+#ifndef Py_BEGIN_CRITICAL_SECTION
+#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_END_CRITICAL_SECTION() }
+#endif
+
+#define STATIC_TYPE PyVarObject_HEAD_INIT(NULL, 0).tp_itemsize = 0
+#define ARGUMENTS PyObject *const *args, Py_ssize_t count, PyObject *keywords
+/* A method table's entry for `function(PyObject *self, ARGUMENTS)`. */
+#define METHOD(name, function, doc)                                                                \
+    {name, (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS, PyDoc_STR(doc)}
+
+/* Each adds its functions and types to the module. */
+int arguments_add(PyObject *module);
+int channels_add(PyObject *module);
+int threads_add(PyObject *module);
+int calls_add(PyObject *module);
+int spans_add(PyObject *module);
+int async_add(PyObject *module);
+int counters_add(PyObject *module);
+int gc_add(PyObject *module);
+__attribute__((weak)) int cuda_add(PyObject *module);
+
+/* channels.c */
+
+struct channel_object {
+    PyObject ob_base;
+    tk_channel_t number;
+};
+extern PyTypeObject channel_type;
+
+/* values.c */
+
+/* Room for a name or a payload's text, and for enough more to show that it is too long. */
+struct text_buffer {
+    char bytes[TK_NAME_BYTES + 8];
+};
+
+struct text text_encode(PyObject *string, struct text_buffer *buffer);
+
+/* The string as UTF-8, or its start. It never fails, and the result lasts as long as both
+ * arguments. */
+INLINE struct text text_from(PyObject *string, struct text_buffer *buffer) {
+    if (UNLIKELY(!PyUnicode_IS_COMPACT_ASCII(string))) return text_encode(string, buffer);
+    return (struct text){(const char *)((PyASCIIObject *)string + 1),
+                         (size_t)((PyASCIIObject *)string)->length};
+}
+
+/* A value of type NONE if the object is no number that 64 bits hold. Never raises. */
+tk_value number_from(PyObject *object);
+/* Packs into `storage` and returns it; NULL for no object or None. Never raises. */
+const tk_payload *payload_from(PyObject *object, tk_payload *storage);
+uint64_t id_from_text(PyObject *string);
+const char *type_name(PyTypeObject *type);
+
+/* arguments.c */
+
+enum parameter {
+    P_CHANNEL,
+    P_NAME,
+    P_LEVEL,
+    P_PAYLOAD,
+    P_FLOW,
+    P_COLOR,
+    P_CATEGORY,
+    P_ID,
+    P_SHARED,
+    P_STREAM,
+    PARAMETER_COUNT
+};
+
+struct signature {
+    const char *function;
+    uint8_t required;
+    uint8_t positional;
+    uint8_t count;
+    bool is_end; /* its level, and its name unless required, may be None */
+    uint8_t parameters[PARAMETER_COUNT];
+};
+#define EVENT_PARAMETERS P_CHANNEL, P_NAME, P_LEVEL, P_PAYLOAD, P_FLOW, P_COLOR, P_CATEGORY
+
+/* A call's arguments, checked. Objects are borrowed, and NULL if absent or None. */
+struct arguments {
+    PyObject *objects[PARAMETER_COUNT];
+    tk_channel_t channel;
+    tk_level_t level;
+    struct details details; /* but for the payload and a category's name */
+};
+
+/* Raises the same errors whether tracing is on or off. */
+bool arguments_read(struct arguments *out, const struct signature *signature, ARGUMENTS);
+
+/* The commonest call: a channel and a name, by position. */
+INLINE bool arguments_are_plain(ARGUMENTS) {
+    return count == 2 && !keywords && Py_IS_TYPE(args[0], &channel_type) &&
+           PyUnicode_Check(args[1]);
+}
+
+INLINE tk_channel_t channel_of(PyObject *channel) {
+    return ((struct channel_object *)channel)->number;
+}
+
+/* A call for the core, with room for what it points at. */
+struct prepared_call {
+    struct call call;
+    struct details details;
+    struct text_buffer name;
+    tk_payload payload;
+};
+/* Packs the payload only if the thread will record the event. */
+const struct call *call_prepare(struct prepared_call *out, const struct thread *thread,
+                                const struct arguments *arguments);
+
+/* threads.c */
+
+struct thread *python_thread_slow(void);
+
+/* The first step of a tracing call; `host.stack` is then that of the running task or thread. NULL
+ * means that the call is to return python_nothing().
+ *
+ * The context's version changes at every task switch, so the task is looked up only then. */
+INLINE struct thread *python_thread(void) {
+    PyThreadState *state = PyThreadState_Get();
+    struct thread *thread = tk_core_self;
+    if (LIKELY(thread_is_fresh(thread) && thread->host.state_id == state->id &&
+               thread->host.context_version == state->context_ver))
+        return thread;
+    return python_thread_slow();
+}
+
+/* Likewise, for a call that needs no stack. */
+struct thread *python_thread_only(void);
+
+/* None, unless a signal handler raised while the task was being looked up. */
+INLINE PyObject *python_nothing(void) {
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+/* spans.c */
+
+/* The `error` of a range that the exception type given to __exit__ ends, or NULL. */
+const char *error_from(PyObject *exception_type);
+
+#endif

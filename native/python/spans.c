@@ -1,0 +1,231 @@
+/* span: the context manager. One object may be entered many times, from many threads and tasks. */
+#include "module.h"
+
+struct span {
+    PyObject ob_base;
+    struct range *open; /* the latest entry; earlier ones hang on its `attachment` */
+    PyObject *name;
+    PyObject *payload;
+    PyObject *end_payload;
+    PyObject *category;
+    tk_channel_t channel;
+    tk_level_t level;
+    uint32_t flags, color, category_number;
+    uint64_t flow;
+};
+
+static PyTypeObject span_type;
+
+#ifndef Py_GIL_DISABLED
+static struct span *spares[64];
+static size_t spare_count;
+#endif
+
+INLINE struct span *span_make(PyObject *name, tk_channel_t channel, tk_level_t level) {
+    struct span *span = NULL;
+#ifndef Py_GIL_DISABLED
+    if (LIKELY(spare_count > 0))
+        span = (struct span *)PyObject_Init((PyObject *)spares[--spare_count], &span_type);
+#endif
+    if (!span && !(span = PyObject_GC_New(struct span, &span_type))) return NULL;
+    span->open = NULL;
+    span->name = Py_NewRef(name);
+    span->payload = span->end_payload = span->category = NULL;
+    span->channel = channel;
+    span->level = level;
+    span->flags = 0;
+    return span;
+}
+
+/* Only a payload can lead back to the span, so the collector need not know of one that has none. */
+static void track_for(struct span *span, PyObject *payload) {
+    if (payload && PyObject_IS_GC(payload) && !PyObject_GC_IsTracked((PyObject *)span))
+        PyObject_GC_Track(span);
+}
+
+static NOINLINE PyObject *span_create_in_full(ARGUMENTS) {
+    static const struct signature signature = {"span", 2, 4, 7, false, {EVENT_PARAMETERS}};
+    struct arguments arguments;
+    if (!arguments_read(&arguments, &signature, args, count, keywords)) return NULL;
+    struct span *span = span_make(arguments.objects[P_NAME], arguments.channel, arguments.level);
+    if (!span) return NULL;
+    span->payload = Py_XNewRef(arguments.objects[P_PAYLOAD]);
+    span->category = Py_XNewRef(arguments.objects[P_CATEGORY]);
+    span->flags = arguments.details.flags;
+    span->color = arguments.details.color;
+    span->category_number = arguments.details.category;
+    span->flow = arguments.details.flow;
+    track_for(span, span->payload);
+    return (PyObject *)span;
+}
+
+static PyObject *span_create(PyObject *type UNUSED, PyObject *const *args, size_t flagged_count,
+                             PyObject *keywords) {
+    Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    if (!arguments_are_plain(args, count, keywords))
+        return span_create_in_full(args, count, keywords);
+    return (PyObject *)span_make(args[1], channel_of(args[0]), TK_LEVEL_INFO);
+}
+
+static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    return PyVectorcall_Call((PyObject *)type, args, keywords);
+}
+
+static NOINLINE struct range *begin_in_full(struct span *span, struct thread *thread) {
+    struct arguments arguments;
+    arguments.objects[P_NAME] = span->name;
+    arguments.objects[P_PAYLOAD] = span->payload;
+    arguments.objects[P_CATEGORY] = span->category;
+    arguments.channel = span->channel;
+    arguments.level = span->level;
+    arguments.details = (struct details){.flags = span->flags,
+                                         .color = span->color,
+                                         .category = span->category_number,
+                                         .flow = span->flow};
+    struct prepared_call prepared;
+    return tk_core_begin(thread, thread->host.stack, OPENER_SPAN,
+                         call_prepare(&prepared, thread, &arguments));
+}
+
+static PyObject *span_enter(PyObject *self, PyObject *nothing UNUSED) {
+    struct span *span = (struct span *)self;
+    struct thread *thread = python_thread();
+    if (UNLIKELY(!thread)) return PyErr_Occurred() ? NULL : Py_NewRef(self);
+    struct text_buffer buffer;
+    struct range *range = span->flags || span->payload || span->category
+                              ? begin_in_full(span, thread)
+                              : tk_core_begin(thread, thread->host.stack, OPENER_SPAN,
+                                              &(struct call){text_from(span->name, &buffer),
+                                                             span->channel, span->level, NULL});
+    if (LIKELY(range)) {
+        Py_BEGIN_CRITICAL_SECTION(self);
+        range->attachment = span->open;
+        span->open = range;
+        Py_END_CRITICAL_SECTION();
+    }
+    return Py_NewRef(self);
+}
+
+const char *error_from(PyObject *exception_type) {
+    bool is_error = exception_type != Py_None && exception_type != PyExc_GeneratorExit &&
+                    PyType_Check(exception_type);
+    return is_error ? type_name((PyTypeObject *)exception_type) : NULL;
+}
+
+/* The latest entry that was made on the caller's stack, or failing that the latest of all. */
+static struct range *take_entry(struct span *span, const struct thread *thread) {
+    struct range **link = &span->open;
+    while (thread && *link &&
+           (LOAD((*link)->home) != thread || (*link)->stack != thread->host.stack))
+        link = (struct range **)&(*link)->attachment;
+    if (!*link) link = &span->open;
+    struct range *range = *link;
+    if (range) *link = range->attachment;
+    return range;
+}
+
+static PyObject *span_exit(PyObject *self, PyObject *const *args, Py_ssize_t count) {
+    if (UNLIKELY(count != 3)) return PyErr_Format(PyExc_TypeError, "__exit__() takes 3 arguments");
+    struct span *span = (struct span *)self;
+    struct range *range;
+    PyObject *payload;
+    bool is_one_of_many;
+    Py_BEGIN_CRITICAL_SECTION(self);
+    is_one_of_many = span->open && span->open->attachment;
+    range = is_one_of_many ? NULL : take_entry(span, NULL);
+    /* An end payload is for one exit. */
+    payload = span->end_payload;
+    span->end_payload = NULL;
+    Py_END_CRITICAL_SECTION();
+    if (UNLIKELY(is_one_of_many)) {
+        struct thread *caller = python_thread();
+        Py_BEGIN_CRITICAL_SECTION(self);
+        range = take_entry(span, caller);
+        Py_END_CRITICAL_SECTION();
+        if (!caller && PyErr_Occurred()) Py_CLEAR(payload);
+    }
+    if (LIKELY(range)) {
+        tk_payload storage;
+        tk_ending ending = ENDING(.error = error_from(args[0]));
+        if (payload && LOAD(range->backends)) ending.payload = payload_from(payload, &storage);
+        tk_core_end_span(thread_ready(), range, &ending);
+    }
+    Py_XDECREF(payload);
+    return is_one_of_many ? python_nothing() : Py_NewRef(Py_None);
+}
+
+static PyObject *get_payload(PyObject *self, void *closure UNUSED) {
+    PyObject *payload;
+    Py_BEGIN_CRITICAL_SECTION(self);
+    payload = Py_XNewRef(((struct span *)self)->end_payload);
+    Py_END_CRITICAL_SECTION();
+    return payload ? payload : Py_NewRef(Py_None);
+}
+
+static int set_payload(PyObject *self, PyObject *payload, void *closure UNUSED) {
+    struct span *span = (struct span *)self;
+    PyObject *old;
+    Py_BEGIN_CRITICAL_SECTION(self);
+    old = span->end_payload;
+    span->end_payload = Py_XNewRef(payload);
+    track_for(span, payload);
+    Py_END_CRITICAL_SECTION();
+    Py_XDECREF(old);
+    return 0;
+}
+
+static int span_traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(((struct span *)self)->payload);
+    Py_VISIT(((struct span *)self)->end_payload);
+    return 0;
+}
+
+static int span_clear(PyObject *self) {
+    Py_CLEAR(((struct span *)self)->payload);
+    Py_CLEAR(((struct span *)self)->end_payload);
+    return 0;
+}
+
+static void span_free(PyObject *self) {
+    struct span *span = (struct span *)self;
+    PyObject_GC_UnTrack(self);
+    for (struct range *range; UNLIKELY(range = take_entry(span, NULL));)
+        tk_core_end_span(thread_ready(), range, &ENDING(.flags = TK_EVENT_UNFINISHED));
+    span_clear(self);
+    Py_XDECREF(span->category);
+    Py_DECREF(span->name);
+#ifndef Py_GIL_DISABLED
+    if (LIKELY(spare_count < COUNT_OF(spares))) {
+        spares[spare_count++] = span;
+        return;
+    }
+#endif
+    PyObject_GC_Del(self);
+}
+
+static PyTypeObject span_type = {
+    STATIC_TYPE,
+    .tp_name = "tracekit.span",
+    .tp_doc =
+        PyDoc_STR("span(channel, name, level=30, payload=None, *, flow=None, color=None, "
+                  "category=None)\n--\n\n"
+                  "A range for a with block. It records the type of an exception that escapes."),
+    .tp_basicsize = sizeof(struct span),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = span_new,
+    .tp_vectorcall = span_create,
+    .tp_traverse = span_traverse,
+    .tp_clear = span_clear,
+    .tp_dealloc = span_free,
+    .tp_getset =
+        (PyGetSetDef[]){{"payload", get_payload, set_payload, PyDoc_STR("The end payload."), NULL},
+                        {0}},
+    .tp_methods =
+        (PyMethodDef[]){{"__enter__", span_enter, METH_NOARGS, NULL},
+                        {"__exit__", (PyCFunction)(void (*)(void))span_exit, METH_FASTCALL, NULL},
+                        {0}},
+};
+
+int spans_add(PyObject *module) {
+    return PyModule_AddType(module, &span_type);
+}

@@ -1,0 +1,19 @@
+"""All that importing tracekit does to the process. It makes no file and starts no thread."""
+
+import gc
+import os
+
+from ._native import on_collection
+
+
+def prepare_process() -> None:
+    # Workers of a parent that never traces must still share one run and one file.
+    if not os.environ.get("TRACEKIT_RUN", "").strip():
+        os.environ["TRACEKIT_RUN"] = os.urandom(8).hex()
+    file = os.environ.get("TRACEKIT_FILE", "")
+    if file.strip() and not os.path.isabs(file):
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            os.environ["TRACEKIT_FILE"] = os.path.join(os.getcwd(), file)
+        except OSError:
+            pass  # The folder is gone; the core says so if recording starts.
+    gc.callbacks.append(on_collection)
