@@ -156,7 +156,7 @@ def _wrap_async_generator(function: Function, open_range: Opener) -> Function:
 
 
 def _first_step(inner: AsyncGenerator[Any, Any]) -> Any:
-    """Start it unknown to the event loop, which would otherwise close it and its wrapper at once."""
+    """Start it unknown to the event loop, which would close it and its wrapper at once."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
     try:
