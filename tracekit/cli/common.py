@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
@@ -25,6 +26,17 @@ class UsageError(UserError):
     exit_code = 2
 
 
+class TerminalSafe:
+    """Passes on UTF-8, with escapes for the control codes that JSON allows raw."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def write(self, text: bytes) -> int:
+        escaped = re.sub(rb"\x7f|\xc2[\x80-\x9f]", lambda code: rb"\u%04x" % code[0][-1], text)
+        return self._stream.write(escaped)
+
+
 def say(line: str) -> None:
     """Writes one line to stderr."""
     print(printable(line), file=sys.stderr)
@@ -38,11 +50,8 @@ def print_json(value: object) -> None:
     """Prints anything that msgspec encodes. NaN and infinity become null."""
     import msgspec
 
-    text = msgspec.json.format(msgspec.json.encode(value)).decode()
-    # JSON allows these raw, but a terminal may obey them.
-    escapes = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
     sys.stdout.flush()
-    sys.stdout.buffer.write(text.translate(escapes).encode() + b"\n")
+    TerminalSafe(sys.stdout.buffer).write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
 def print_table(

@@ -11,14 +11,22 @@ from typing import BinaryIO
 
 from tracekit.reading.files import is_trace_file
 
-from .common import UserError
+from .common import UsageError, UserError
+
+
+def is_standard_output(path: str) -> bool:
+    with suppress(OSError, ValueError):
+        return path == "-" or os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))
+    return False
 
 
 def check_output(path: str, inputs: Sequence[str], *, may_replace_trace: bool = False) -> None:
     """Refuses a path that is a folder, one of the inputs, or a trace file."""
     if path == "-":
         return
-    if os.path.isdir(path):
+    if not path:
+        raise UsageError("the output's name is empty")
+    if os.path.isdir(path) or path.endswith("/"):
         raise UserError(f"{path}: is a folder; name a file to write")
     if not os.path.exists(path):
         return
@@ -39,7 +47,7 @@ def open_output(
     It is as private as the most private input, since it holds the same data.
     """
     check_output(path, inputs, may_replace_trace=may_replace_trace)
-    if path == "-":
+    if is_standard_output(path):
         yield sys.stdout.buffer
         return
     try:

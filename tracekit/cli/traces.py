@@ -100,9 +100,9 @@ def describe_extent(trace: Trace) -> str:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar(*, hidden: bool = False) -> Iterator[Callable[[int, int], None] | None]:
     """A callback for `open_trace`: it draws each pass over the files, on a terminal only."""
-    if not sys.stderr.isatty():
+    if hidden or not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console

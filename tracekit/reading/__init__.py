@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from .files import TraceError
 
 if TYPE_CHECKING:
-    from .trace import Trace
+    from .trace import Trace as Trace
 
 __all__ = ["TraceError", "read"]
 

@@ -50,3 +50,16 @@ def renumber(values: Array, limit: int) -> tuple[Array, Array]:
     used = np.flatnonzero(numbers)
     numbers[used] = np.arange(len(used))
     return used, numbers[values]
+
+
+def distinct_pairs(first: Array, second: Array) -> tuple[Array, Array, Array]:
+    """The distinct pairs of two columns of indices, as two columns, and each row's pair."""
+    least = int(second.min())
+    width = int(second.max()) - least + 1
+    pairs = first.astype(np.intp) * width + (second - least)
+    limit = (int(first.max()) + 1) * width
+    if limit <= 8 * len(pairs):
+        used, rows = renumber(pairs, limit)
+    else:
+        used, rows = np.unique(pairs, return_inverse=True)
+    return used // width, used % width + least, rows

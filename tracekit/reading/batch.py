@@ -98,6 +98,12 @@ class Batch:
         """Which rows have any of these flags."""
         return (self.flags & flags).astype(bool)
 
+    def is_timed_on_gpu(self) -> Array:
+        """Which rows are GPU ranges that the GPU has timed, and so have a queue time."""
+        pending = self.has(Flag.UNFINISHED) & (self.start == self.launch)
+        timed: Array = (self.scope == Scope.GPU) & ~pending
+        return timed
+
     def take(self, rows: Array | slice) -> Batch:
         """The rows given by a mask, indices or a slice. They share this batch's label table."""
         if isinstance(rows, np.ndarray) and rows.dtype == bool:

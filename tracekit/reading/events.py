@@ -89,7 +89,6 @@ def to_events(batch: Batch, threads: list[Thread]) -> list[Event]:
 def to_spans(batch: Batch, threads: list[Thread]) -> list[Span]:
     attributes = batch.attributes()
     on_gpu = batch.scope == Scope.GPU
-    timed = on_gpu & ~(batch.has(Flag.UNFINISHED) & (batch.start == batch.launch))
     flags = (Flag.UNFINISHED, Flag.AMBIGUOUS, Flag.TRUNCATED, Flag.OVERRUN)
     columns = [
         *_common_columns(batch, threads),
@@ -106,7 +105,7 @@ def to_spans(batch: Batch, threads: list[Thread]) -> list[Span]:
         [each.category for each in attributes],
         *(batch.has(flag).tolist() for flag in flags),
         *(_or_none(column, on_gpu) for column in (batch.device, batch.stream, batch.launch)),
-        _or_none(batch.start - batch.launch, timed),
+        _or_none(batch.start - batch.launch, batch.is_timed_on_gpu()),
     ]
     return list(map(Span, *columns))
 

@@ -1,0 +1,63 @@
+"""Writes a trace in other formats. Importing this package loads no NumPy.
+
+| module | job |
+|---|---|
+| chrome, perfetto, parquet, text | a format each: `write(trace, batches, file)` |
+| names, lanes, arrows, arguments | what the two timeline formats share |
+| digits | numbers as text, in bulk |
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, BinaryIO
+
+if TYPE_CHECKING:
+    from tracekit.reading.batch import Batch
+    from tracekit.reading.trace import Trace
+
+
+@dataclass(frozen=True)
+class Format:
+    """`name` is also its module's. The first of `suffixes` is the usual one."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    is_binary: bool
+
+
+FORMATS = {
+    each.name: each
+    for each in (
+        Format("chrome", (".json",), is_binary=False),
+        Format("perfetto", (".pftrace", ".perfetto-trace"), is_binary=True),
+        Format("parquet", (".parquet",), is_binary=True),
+        Format("text", (".txt", ".text", ".log"), is_binary=False),
+    )
+}
+
+
+class Export:
+    """One conversion. Making it raises `MissingExtraError` if the format needs an extra."""
+
+    def __init__(self, format: Format) -> None:
+        self._module = importlib.import_module(f"{__name__}.{format.name}")
+        self.events = 0
+        self._start_ns = self._end_ns = 0
+
+    @property
+    def covered_ns(self) -> int:
+        return self._end_ns - self._start_ns
+
+    def write(self, trace: Trace, file: BinaryIO) -> None:
+        self._module.write(trace, self._counted(trace), file)
+
+    def _counted(self, trace: Trace) -> Iterator[Batch]:
+        for batch in trace.batches(ordered=True, inherit_flows=True):
+            if not self.events:
+                self._start_ns = self._end_ns = int(batch.start[0])
+            self._end_ns = max(self._end_ns, int(batch.end.max()))
+            self.events += len(batch)
+            yield batch

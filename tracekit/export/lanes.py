@@ -1,0 +1,35 @@
+"""Spreads ranges over lanes, since a viewer's track shows only ranges that nest."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Hashable
+
+
+class Lanes:
+    """Numbers from 0, each reused once it is free. Ranges must come by start, outer ones first."""
+
+    def __init__(self) -> None:
+        self._free: list[int] = []
+        self._busy: list[tuple[int, int, Hashable]] = []  # until when, which, and for whom
+        self._stacks: dict[Hashable, tuple[int, list[int]]] = {}  # a lane, and its ranges' ends
+
+    def place(self, start: int, end: int, stack: Hashable = None) -> int:
+        """A range shares a lane with one that encloses it only if they have the same `stack`."""
+        while self._busy and self._busy[0][0] <= start:
+            _, lane, owner = heapq.heappop(self._busy)
+            heapq.heappush(self._free, lane)
+            self._stacks.pop(owner, None)
+        if stack in self._stacks:
+            lane, ends = self._stacks[stack]
+            while ends[-1] <= start:
+                ends.pop()
+            if end <= ends[-1]:
+                ends.append(end)
+                return lane
+            stack = None
+        lane = heapq.heappop(self._free) if self._free else len(self._busy)
+        heapq.heappush(self._busy, (end, lane, stack))
+        if stack is not None:
+            self._stacks[stack] = lane, [end]
+        return lane
