@@ -1,6 +1,8 @@
 import os
 
 import pytest
+from support.ftrace import ftrace  # noqa: F401
+from support.nvtx_tool import nvtx_tool, nvtx_tool_library  # noqa: F401
 from support.programs import Programs
 
 # Importing tracekit exports a run, and the tests' programs must each start their own.
