@@ -1,6 +1,5 @@
 """Runs a program under the real Nsight Systems, and reads back the NVTX that it recorded."""
 
-import json
 import os
 import shutil
 import sqlite3
@@ -20,6 +19,11 @@ PAYLOAD_COLUMNS = {
     "f32": "floatValue",
     "json": "jsonText",
 }
+SAMPLES = """
+    select nameId, coalesce(intVal, uintVal, floatVal, doubleVal)
+    from GENERIC_EVENTS join GENERIC_EVENT_TYPES using (typeId)
+    join GENERIC_EVENT_DATA using (genericEventId) order by timestamp
+"""
 
 
 @dataclass
@@ -88,18 +92,14 @@ def profile(programs, program, *options, **variables):
         database.text_factory = lambda text: text.decode(errors="replace")
         strings = dict(map(tuple, _rows(database, "StringIds")))
         rows = _rows(database, "NVTX_EVENTS", "start")
-        counters = _rows(database, "GENERIC_EVENTS", "timestamp")
+        samples = database.execute(SAMPLES).fetchall() if _has(database, "GENERIC_EVENTS") else []
 
     def text_of(row):
         return strings.get(row["textId"], row["text"])
 
     return Report(
         events=_events(rows, text_of),
-        samples=[
-            (name, json.loads(str(value)))
-            for row in counters
-            for name, value in json.loads(row["data"]).items()
-        ],
+        samples=[(strings[name], value) for name, value in samples],
         thread_names={
             _tid(row["globalTid"]): text_of(row) for row in rows if row["eventType"] == THREAD_NAME
         },
@@ -108,9 +108,13 @@ def profile(programs, program, *options, **variables):
     )
 
 
-def _rows(database, table, order="rowid"):
+def _has(database, table):
     """nsys leaves out the tables that would be empty."""
-    if not database.execute("select 1 from sqlite_master where name = ?", [table]).fetchone():
+    return database.execute("select 1 from sqlite_master where name = ?", [table]).fetchone()
+
+
+def _rows(database, table, order="rowid"):
+    if not _has(database, table):
         return []
     return database.execute(f"select * from {table} order by {order}").fetchall()
 

@@ -37,11 +37,12 @@ class NvtxTool:
         """
         names, events = {}, []
         for call in self.calls(*EVENTS, "register_counter"):
-            key = call["pid"], call["domain"], call.get("id")
+            domain = call.get("domain", "(global)")
+            key = call["pid"], domain, call.get("id")
             if call["call"] in ("start", "register_counter"):
                 names[key] = call["name"]
             name = names.pop(key) if call["call"] == "end" else call.get("name", names.get(key))
-            text = f"{call['call']} {call['domain']}" + ("" if name is None else f".{name}")
+            text = f"{call['call']} {domain}" + ("" if name is None else f".{name}")
             if call["call"] == "sample":
                 text += f" {call.get('i64', call.get('f64'))}"
             if call["call"] in EVENTS:
