@@ -11,8 +11,9 @@
 
 enum { TOP_UP_AFTER = CARRIED_RANGES - PROMISED_RANGES };
 
-static bool is_in_ring(const struct range *range) {
-    return LOAD(range->backends) & RING_BACKEND;
+/* A range that began at the census's time is the one whose BEGIN needed the new chunk. */
+static bool is_listed(const struct range *range, uint64_t census_time) {
+    return LOAD(range->backends) & RING_BACKEND && range->event.time != census_time;
 }
 
 /* A census writes every range, since the chunk that last held it may be about to go. */
@@ -32,7 +33,7 @@ static uint64_t repeat_own(struct thread *thread, bool is_census) {
     uint32_t depth = 0;
     uint64_t complete_until = since;
     for (struct range *range = thread->stack.top; range; range = range->below)
-        if (is_in_ring(range)) stack[depth++] = range;
+        if (is_listed(range, since)) stack[depth++] = range;
     bool is_cut = depth > CARRIED_RANGES;
     if (is_cut) complete_until = MIN_OF(since, stack[depth - CARRIED_RANGES - 1]->event.time);
     for (uint32_t count = 0; count < MIN_OF(depth, CARRIED_RANGES); count++)
@@ -40,7 +41,7 @@ static uint64_t repeat_own(struct thread *thread, bool is_census) {
 
     struct range *range = thread->oldest_task_range;
     for (uint32_t count = 0; range && count < CARRIED_RANGES; range = range->newer) {
-        if (!is_in_ring(range)) continue;
+        if (!is_listed(range, since)) continue;
         if (!repeat(thread, range, since, is_census)) return 0;
         count++;
     }
@@ -89,13 +90,13 @@ void carry_async(struct thread *thread, bool is_census) {
     cursor->is_carrying = was_carrying;
 }
 
-static void carry(struct thread *thread) {
+static void carry(struct thread *thread, uint64_t census_time) {
     struct cursor *cursor = &thread->cursor;
     struct tenancy *tenancy = &cursor->tenancy;
     uint64_t first_ticket = tenancy->ticket;
     tenancy->chunks_since_carry = 1;
     cursor->is_carrying = true;
-    cursor->census_time = clock_now(&thread->clock);
+    cursor->census_time = census_time;
     uint64_t complete_until = repeat_own(thread, true);
     record_notice(thread, SLOT_CENSUS, SCOPE_THREAD, 0, cursor->census_time, complete_until);
     carry_async(thread, true);
@@ -114,7 +115,8 @@ static void carry(struct thread *thread) {
 NOINLINE bool carry_to_new_chunk(struct thread *thread) {
     struct cursor *cursor = &thread->cursor;
     struct tenancy *tenancy = &cursor->tenancy;
-    uint64_t now = clock_now(&thread->clock);
+    /* The census bears the time of the event that needs the room, which is written after it. */
+    uint64_t event_time = thread->clock.latest, now = clock_now(&thread->clock);
     if (!cursor->ring || LOAD(cursor->ring->is_detached) || now < cursor->retry_at) return false;
     if (!tenancy_claim(cursor->ring, tenancy, now)) {
         cursor->retry_at = now + BACK_OFF;
@@ -122,7 +124,7 @@ NOINLINE bool carry_to_new_chunk(struct thread *thread) {
     }
     record_thread(thread);
     if (tenancy->chunks_since_carry++ >= tenancy->chunks_per_carry && !cursor->is_carrying)
-        carry(thread);
+        carry(thread, event_time);
     return true;
 }
 
