@@ -1,0 +1,71 @@
+"""What a tracing call costs in Python."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from harness import Row, best_seconds, run_python
+
+LOOPS = Path(__file__).with_name("event_loops.py").read_text()
+
+
+def measure(folder: Path, *loops: str, **variables: object) -> dict[str, float]:
+    """Nanoseconds for one turn of each loop of event_loops.py, recording into `folder`."""
+    costs: Any = run_python(LOOPS, folder, *loops, **{"TRACEKIT_FILE": "events.bin"} | variables)
+    return dict(costs)
+
+
+def against_empty_calls(what: str, costs: dict[str, float], loop: str, target: float | None) -> Row:
+    return Row(what, costs[loop], "two empty calls", costs["empty_calls"], "ns", target)
+
+
+def beside_a_second_process(folder: Path, other_file: str) -> float:
+    """The plain cost, over that of empty calls, while another process records flat out."""
+    code = "import tracekit as t; c = t.CHANNEL_COMM; print(flush=True)\n"
+    code += "while True: t.begin(c, 'other'); t.end(c, 'other')"
+    command = ["env", f"TRACEKIT_FILE={other_file}", sys.executable, "-c", code]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as other:
+        try:
+            other.stdout.readline()
+            return measure(folder, "begin_end")["begin_end"]
+        finally:
+            other.kill()
+
+
+def threads_without_the_gil(folder: Path) -> Iterator[Row]:
+    costs = measure(folder, "begin_end_on_two_threads", "begin_end_on_one_thread")
+    two, one = costs.values()
+    yield Row("begin + end on each of two threads at once", two, "on one", one, "ns")
+
+
+def run(folder: Path) -> Iterator[Row]:
+    ours = ["begin_end", "filtered", "in_task", "span", "span_with_payload", "traced", "mark"]
+    peers = ["empty_calls", "nvtx_annotate", "viztracer_log_event", "opentelemetry_span"]
+    costs = measure(folder, *ours, "async_range", *peers)
+    yield against_empty_calls("begin + end, recorded", costs, "begin_end", 2.0)
+    yield against_empty_calls("begin + end, filtered", costs, "filtered", 1.5)
+    off = measure(folder, "begin_end", "empty_calls", TRACEKIT_FILE="")
+    yield against_empty_calls("begin + end, off", off, "begin_end", 1.5)
+    for peer, name, target in (
+        ("nvtx_annotate", "nvtx.annotate with no profiler", 0.5),
+        ("viztracer_log_event", "VizTracer's log_event", 0.05),
+        ("opentelemetry_span", "an OpenTelemetry span", None),
+    ):
+        if peer in costs:
+            yield Row("with span, recorded", costs["span"], name, costs[peer], "ns", target)
+    yield Row("begin + end in a task", costs["in_task"], "plain", costs["begin_end"], "ns", 1.25)
+    shared, apart = (
+        min(beside_a_second_process(folder, file) for _ in range(2))
+        for file in ("events.bin", "other.bin")
+    )
+    yield Row("begin + end, two processes on one ring", shared, "on a ring each", apart, "ns", 1.25)
+    for loop in "span_with_payload", "traced", "mark", "async_range":
+        yield against_empty_calls(loop.replace("_", " "), costs, loop, None)
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        yield from threads_without_the_gil(folder)
+
+    commands = [[sys.executable, "-c", code] for code in ("import tracekit", "pass")]
+    importing, bare = best_seconds(commands, folder, rounds=40)
+    yield Row("import tracekit", (importing - bare) * 1e3, "starting Python", bare * 1e3, "ms", 1)
