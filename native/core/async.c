@@ -180,7 +180,8 @@ void tk_core_async_finish(struct thread *thread, tk_async_t handle, tk_ending *e
     uint32_t index = handle & ((1 << INDEX_BITS) - 1);
     uint64_t serial = handle >> INDEX_BITS;
     if (index < ENTRIES && close_entry(thread, index, serial, ending, false)) return;
-    if (serial > LOAD(forgotten_until)) tk_core_lost(LOST_UNMATCHED_END, 1);
+    bool is_made_up = handle && !serial;
+    if (is_made_up || serial > LOAD(forgotten_until)) tk_core_lost(LOST_UNMATCHED_END, 1);
 }
 
 void tk_core_async_end(struct thread *thread, const struct call *call, tk_ending *ending) {

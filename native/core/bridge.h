@@ -13,6 +13,8 @@ enum { TK_CORE_UNKNOWN_SETTING = -2 };
 /* The nth variable's name, or NULL; and its value in the process's own environment. */
 TK_EXPORT const char *tk_core_variable_name(uint32_t index);
 TK_EXPORT const char *tk_core_variable(uint32_t index);
+/* Whether the setting's text is good. Changes nothing and starts nothing. */
+TK_EXPORT int tk_core_check_setting(const char *name, const char *value, tk_error *error);
 TK_EXPORT int tk_core_parse_size(const char *text, uint64_t *bytes, tk_error *error);
 /* Writes the filter that `adjustment` makes of `filter`, with every level spelled out. */
 TK_EXPORT int tk_core_adjust_filter(const char *level, const char *filter, const char *adjustment,

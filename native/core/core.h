@@ -48,7 +48,6 @@ void stack_free_spares(struct thread *thread);
 
 /* tasks.c */
 
-uint32_t task_running(struct thread *thread);
 void tasks_disown(struct thread *thread, uint32_t told);
 void tasks_drop_leavers(struct thread *thread);
 void tasks_close_all(struct thread *thread);

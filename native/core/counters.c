@@ -102,8 +102,9 @@ static double add_to_total(struct tk_counter_state *counter, tk_value value) {
     return sum.as.f64;
 }
 
-void tk_core_sample(struct thread *thread, tk_counter_t counter, tk_value value,
-                    uint32_t skipped_backends) {
+/* A `time` of 0 is now. */
+INLINE void send_sample(struct thread *thread, tk_counter_t counter, tk_value value,
+                        uint32_t skipped_backends, uint64_t time) {
     const tk_counter_info *info = &counter->info;
     uint32_t backends = thread->backends & ~skipped_backends;
     if (UNLIKELY(counter == &no_room)) {
@@ -117,10 +118,19 @@ void tk_core_sample(struct thread *thread, tk_counter_t counter, tk_value value,
         return;
     }
     if (info->attrs.flags & TK_COUNTER_DELTA) sample.total = add_to_total(counter, sample.value);
-    sample.time = clock_now(&thread->clock);
+    sample.time = time ? time : clock_now(&thread->clock);
     FOR_EACH_BACKEND (index, backends)
         if (backend_table[index].sample)
             backend_table[index].sample(backend_table[index].context, &sample);
+}
+
+void tk_core_sample(struct thread *thread, tk_counter_t counter, tk_value value,
+                    uint32_t skipped_backends) {
+    send_sample(thread, counter, value, skipped_backends, 0);
+}
+
+void tk_core_sample_at(struct thread *thread, tk_counter_t counter, tk_value value, uint64_t time) {
+    send_sample(thread, counter, value, ~(uint32_t)RING_BACKEND, time);
 }
 
 void counters_reset(void) {

@@ -47,7 +47,7 @@ FLATTEN void tk_core_mark(struct thread *thread, struct stack *stack, const stru
     uint32_t backends = backends_for(thread, call);
     if (!backends) return;
     tk_event mark;
-    uint32_t task = stack ? stack->task : thread->task_count ? task_running(thread) : 0;
+    uint32_t task = stack ? stack->task : thread->task_count ? tk_core_task_running(thread) : 0;
     describe_instant(&mark, thread, call, TK_SCOPE_THREAD, task);
     if (LIKELY(backends == RING_BACKEND)) {
         ring_mark(thread, &mark);

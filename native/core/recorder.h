@@ -203,6 +203,8 @@ TK_EXPORT struct stack *tk_core_task_add(struct thread *thread, const void *task
 /* Returns the `watcher` that the task was added with. */
 TK_EXPORT void *tk_core_task_set_context(struct thread *thread, struct stack *stack,
                                          const void *context);
+/* The number of the task whose code called the native code that is running, or 0. */
+TK_EXPORT uint32_t tk_core_task_running(struct thread *thread);
 /* The host calls this exactly once for each task that it added, from any thread. */
 TK_EXPORT void tk_core_task_end(struct stack *stack);
 /* Tells native calls, which may not hold the GIL, the context that their thread is running. */
@@ -222,6 +224,9 @@ TK_EXPORT tk_counter_t tk_core_counter(tk_channel_t channel, struct text name,
                                        const tk_counter_attrs *attrs);
 TK_EXPORT void tk_core_sample(struct thread *thread, tk_counter_t counter, tk_value value,
                               uint32_t skipped_backends);
+/* A sample that was taken earlier. Only the ring can date one back, so only the ring gets it. */
+TK_EXPORT void tk_core_sample_at(struct thread *thread, tk_counter_t counter, tk_value value,
+                                 uint64_t time);
 
 /* channels.c */
 

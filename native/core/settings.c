@@ -245,6 +245,16 @@ int settings_change(struct settings *settings, const struct changes *changes, tk
     return name_default_file(settings, error);
 }
 
+int tk_core_check_setting(const char *name, const char *value, tk_error *error) {
+    struct settings *scratch = calloc(1, sizeof *scratch);
+    if (!scratch) return fail(error, "no memory");
+    struct changes changes;
+    int result = settings_collect(&changes, &(tk_setting){name, value}, 1, error);
+    if (result == 0) result = settings_change(scratch, &changes, error);
+    free(scratch);
+    return result;
+}
+
 /* Only real changes are made: setenv() is not safe beside another thread's getenv(). */
 static void export(enum setting setting, const char *value) {
     const char *variable = table[setting].variable, *current = getenv(variable);

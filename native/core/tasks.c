@@ -83,7 +83,7 @@ void *tk_core_task_set_context(struct thread *thread, struct stack *stack, const
     return task->watcher;
 }
 
-NOINLINE uint32_t task_running(struct thread *thread) {
+NOINLINE uint32_t tk_core_task_running(struct thread *thread) {
     struct task *task = find(thread, BY_CONTEXT, LOAD(read_context)());
     return task ? task->stack.task : 0;
 }

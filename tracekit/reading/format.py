@@ -56,6 +56,7 @@ LOSSES = (
     "gpu_pool_empty",
     "gpu_error",
     "gpu_shutdown",
+    "nvtx_unsupported",
 )
 
 TIME_SCOPES = ("point", "since_last", "until_next", "since_start")
