@@ -6,6 +6,8 @@
  * hold no stretch of time completely. */
 #include "internal.h"
 
+static uint64_t released_events;
+
 static struct slot *slots_of(const struct ring *ring, uint32_t index) {
     return (struct slot *)(ring->chunks + (size_t)index * ring->chunk_size);
 }
@@ -21,21 +23,27 @@ static void seal(struct chunk_state *state, struct chunk_summary summary) {
     STORE_RELEASE(state->used_slots, summary.valid_slots);
 }
 
-void chunk_release(struct ring *ring, uint32_t index, uint64_t claim) {
+uint32_t chunk_release(struct ring *ring, uint32_t index, uint64_t claim) {
     struct chunk_state *state = &ring->states[index];
-    if (LOAD(state->claim) != claim) return;
+    if (LOAD(state->claim) != claim) return 0;
     if (LOAD(state->used_slots) == 0)
         seal(state, chunk_summarise(slots_of(ring, index), ring->chunk_size / sizeof(struct slot),
                                     ticket_of(claim)));
     STORE(state->released_at_ticket, LOAD(ring->header->last_ticket));
-    if (SWAP_IF(state->claim, claim, ticket_of(claim) << FORMAT_OWNER_BITS))
-        SUBTRACT(ring->header->owned_chunks, 1);
+    uint32_t events = LOAD(state->events);
+    if (!SWAP_IF(state->claim, claim, ticket_of(claim) << FORMAT_OWNER_BITS)) return 0;
+    SUBTRACT(ring->header->owned_chunks, 1);
+    return events;
+}
+
+uint64_t ring_released_events(void) {
+    return LOAD_ACQUIRE(released_events);
 }
 
 void tenancy_release_oldest(struct ring *ring, struct tenancy *tenancy, uint32_t count) {
     for (uint32_t i = 0; i < count; i++)
-        chunk_release(ring, index_of(ring, tenancy->owned[i]),
-                      tenancy->owned[i] << FORMAT_OWNER_BITS | ring->owner);
+        ADD(released_events, chunk_release(ring, index_of(ring, tenancy->owned[i]),
+                                           tenancy->owned[i] << FORMAT_OWNER_BITS | ring->owner));
     tenancy->owned_count -= count;
     memmove(tenancy->owned, tenancy->owned + count, tenancy->owned_count * sizeof(uint64_t));
 }
@@ -79,6 +87,7 @@ bool tenancy_claim(struct ring *ring, struct tenancy *tenancy, uint64_t now) {
     tenancy->start = tenancy->next = tenancy->end = NULL;
     if (tenancy->owned_count == MAX_OWNED_CHUNKS) tenancy_release_oldest(ring, tenancy, 1);
 
+    guard_renew(now);
     members_reclaim(ring, now, false);
     uint64_t ticket = try_to_claim(ring);
     if (!ticket) {

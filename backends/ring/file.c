@@ -15,11 +15,6 @@
 
 #include "internal.h"
 
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_READ 22
-#define MADV_POPULATE_WRITE 23
-#endif
-
 #define SETUP_PATIENCE (10 * SECOND)
 enum { TRY_AGAIN = 1, MOST_ATTEMPTS = 100 };
 
@@ -309,6 +304,7 @@ void ring_move_thread(struct thread *thread, struct ring *ring) {
     *cursor = (struct cursor){.ring = ring};
     thread->named_to &= ~(uint32_t)RING_BACKEND;
     if (!ring) return;
+    guard_thread();
     ring->users++;
     if (ring->spare_count > 0 && !LOAD(ring->is_detached))
         cursor->tenancy = ring->spares[--ring->spare_count];

@@ -1,53 +1,105 @@
-/* Reading a ring's chunks as they grow: what snapshots, `record` and subscribers share. */
+/* Reading a ring's chunks as they grow: what snapshots, `record` and subscribers share.
+ *
+ * A follower works in passes. A scan lists the chunks that may have news, and each is then read
+ * with pread and checked against the ticket that the scan saw. So writers need not know of it, and
+ * a truncated source cannot fault. */
 #ifndef TRACEKIT_FOLLOWER_H
 #define TRACEKIT_FOLLOWER_H
 
 #include "../../native/core/bridge.h"
 #include "internal.h"
 
+/* follower.c */
+
 /* What has been taken from one of the source's chunks. */
 struct progress {
-    uint64_t claim;
+    uint64_t ticket;
     uint32_t slots;
     uint32_t events;
-    uint32_t place; /* in the current copy, plus 1; 0 if it is not there */
-    bool is_complete;
+    bool is_done;
     bool is_wanted_again;
 };
 
-struct copy {
-    int fd; /* -1 if there is none */
-    uint32_t capacity;
-    struct file_header header;
-    struct chunk_state *states;
-    char path[PATH_MAX];
+struct visit {
+    uint64_t rank;
+    uint32_t index;
 };
 
-struct tk_core_follower {
+struct follower {
     int fd;
     char source[PATH_MAX];
-    struct file_header header;  /* as of the last scan; the fixed part as first checked */
-    struct chunk_state *states; /* likewise */
-    struct progress *progress;
+
+    /* As of the last scan. */
+    uint64_t scanned_at;
+    bool has_writers;
+    struct file_header header;
+    struct chunk_state *states;
+
+    /* The pass. */
+    struct visit *visits;
+    uint32_t visit_count;
+    uint32_t visited;
     struct slot *chunk;
-    uint32_t visited; /* chunks looked at since the last scan */
-    uint64_t overwritten_at_start;
-    uint64_t taken_then_overwritten;
-    uint64_t missed;
-    bool was_overtaken; /* a chunk changed hands between the last scan and its reading */
-    struct copy copy;
+
+    struct progress *progress;
+    uint64_t taken_then_overwritten; /* events */
 };
+
+enum visit_order { OLDEST_FIRST, OWNED_THEN_NEWEST };
 
 struct news {
     uint32_t index;
-    uint32_t first_new_slot;
     struct chunk_summary summary;
+    bool is_overtaken; /* a writer has claimed the chunk since the scan, and nothing was loaded */
 };
 
-/* Reads the header and the chunk states afresh, and starts a pass from the oldest chunk. */
-int follower_scan(struct tk_core_follower *follower, tk_error *error);
-/* Loads the next chunk that has news into `follower->chunk`. False at the end of the pass. */
-bool follower_next(struct tk_core_follower *follower, struct news *news);
-struct chunk_summary follower_load(struct tk_core_follower *follower, uint32_t index);
+/* Takes over `fd`, which may be -1 with errno set. */
+struct follower *follower_open(int fd, const char *source, tk_error *error);
+void follower_close(struct follower *follower);
+/* The header's counts may lag the states, but never lead them. */
+int follower_scan(struct follower *follower, enum visit_order order, tk_error *error);
+/* Tries for counts that agree with the states. If writers are too quick for that, they lead. */
+int follower_scan_exactly(struct follower *follower, enum visit_order order, tk_error *error);
+/* Loads the next chunk that has news into `follower->chunk`, or is false at the end of the pass.
+ * The same chunk comes again until it is accepted. */
+bool follower_next(struct follower *follower, struct news *news);
+void follower_accept(struct follower *follower, const struct news *news);
+/* Loads at most the first `slots` of a chunk. */
+struct chunk_summary follower_load(struct follower *follower, uint32_t index, uint32_t slots);
+bool follower_read(const struct follower *follower, void *out, size_t size, uint64_t offset);
+
+/* copy.c */
+
+/* A file that is being filled from a follower. */
+struct copy {
+    int fd;
+    char path[PATH_MAX];
+    uint32_t capacity; /* chunks */
+    uint64_t events;
+    struct file_header header;
+    struct chunk_state *states;
+    uint32_t first_changed_state;
+    struct placing {
+        uint32_t place; /* in the copy, plus 1; 0 if the chunk is not there */
+        uint32_t events;
+    } *placings; /* one for each of the source's chunks */
+};
+
+/* Starts an empty copy in `fd`, which stays the caller's. copy_end() is due even if this fails. */
+int copy_begin(struct copy *copy, const struct follower *follower, int fd, const char *path,
+               uint32_t capacity, tk_error *error);
+void copy_end(struct copy *copy);
+/* After each scan: notes which of the copy's chunks their owners have let go of. */
+void copy_note_releases(struct copy *copy, const struct follower *follower);
+bool copy_has_room(const struct copy *copy, uint32_t index);
+/* Writes the loaded chunk, over any shorter version of it. */
+int copy_add(struct copy *copy, const struct follower *follower, const struct news *news,
+             tk_error *error);
+/* Records that an overtaken chunk is missing, and returns how many events it is known to have had.
+ */
+uint32_t copy_note_gap(struct copy *copy, const struct follower *follower, uint32_t index);
+/* Makes all that was added visible. `missed` counts as the loss record_behind. */
+int copy_commit(struct copy *copy, const struct follower *follower, uint64_t missed,
+                tk_error *error);
 
 #endif

@@ -2,8 +2,10 @@
  *
  * Either raises SIGBUS in whichever thread touches the page. The handler puts private memory in the
  * file's place, where the interrupted store finishes harmlessly; the control word then reads as 0,
- * which sends every thread to find out. */
+ * which sends every thread to find out. Probing the pages at each claim could not replace this,
+ * since every tracing call touches the mapping. */
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -11,11 +13,15 @@
 
 #include "internal.h"
 
+#define RENEWAL_INTERVAL (100 * MILLISECOND)
+
 /* The ring in use, and one that is being opened to replace it. */
 static struct ring *watched[2];
 static uint32_t handlers_running;
 static struct sigaction previous;
 static bool is_installed;
+static bool previous_is_withdrawn;
+static uint64_t next_renewal;
 
 bool ring_detach(struct ring *ring) {
     STORE(ring->is_detached, 1);
@@ -24,20 +30,35 @@ bool ring_detach(struct ring *ring) {
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != MAP_FAILED;
 }
 
+bool ring_fail(struct ring *ring) {
+    STORE(ring->has_failed, 1);
+    return ring_detach(ring);
+}
+
+static bool can_fault(const struct ring *ring) {
+    struct stat status;
+    if (fstat(ring_fd(ring), &status) == 0 && (size_t)status.st_size < ring->size) return true;
+    return madvise(ring->header, ring->size, MADV_POPULATE_WRITE) != 0 && errno != EINVAL;
+}
+
 static bool is_about(const struct ring *ring, const siginfo_t *info) {
     if (info->si_code > 0) return (uintptr_t)info->si_addr - (uintptr_t)ring->header < ring->size;
-    /* A handler installed later, such as Python's faulthandler, raises it again with no address. */
-    struct stat status;
-    return info->si_pid == getpid() && !LOAD(ring->is_detached) &&
-           fstat(ring_fd(ring), &status) == 0 && (size_t)status.st_size < ring->size;
+    /* A handler installed later, such as Python's faulthandler, raises it again with no address,
+     * perhaps after another thread has dealt with the ring. If the fault was not ours after all, it
+     * repeats, this time with its address. */
+    return info->si_code == SI_TKILL && info->si_pid == getpid() &&
+           (can_fault(ring) || __atomic_load_n(&ring->has_failed, __ATOMIC_SEQ_CST));
 }
 
 static void pass_on(int number, siginfo_t *info, void *context) {
-    if (previous.sa_flags & SA_SIGINFO) {
-        previous.sa_sigaction(number, info, context);
-    } else if (previous.sa_handler != SIG_DFL && previous.sa_handler != SIG_IGN) {
-        previous.sa_handler(number);
-    } else if (previous.sa_handler == SIG_DFL || info->si_code > 0) {
+    void (*handler)(int) = LOAD(previous_is_withdrawn) ? SIG_DFL : previous.sa_handler;
+    if (handler != SIG_DFL && handler != SIG_IGN) {
+        if (previous.sa_flags & SA_RESETHAND) STORE(previous_is_withdrawn, true);
+        if (previous.sa_flags & SA_SIGINFO)
+            previous.sa_sigaction(number, info, context);
+        else
+            handler(number);
+    } else if (handler == SIG_DFL || info->si_code > 0) {
         /* A fault repeats on return, and then leaves its own address in the core file. */
         (void)signal(number, SIG_DFL);
         if (info->si_code <= 0) (void)raise(number);
@@ -50,23 +71,48 @@ static void on_bus_error(int number, siginfo_t *info, void *context) {
     ADD(handlers_running, 1);
     for (size_t i = 0; i < COUNT_OF(watched) && !is_handled; i++) {
         struct ring *ring = __atomic_load_n(&watched[i], __ATOMIC_SEQ_CST);
-        if (!ring || !is_about(ring, info)) continue;
-        STORE(ring->has_failed, 1);
-        is_handled = ring_detach(ring);
+        is_handled = ring && is_about(ring, info) && ring_fail(ring);
     }
     SUBTRACT(handlers_running, 1);
     errno = saved_errno;
     if (!is_handled) pass_on(number, info, context);
 }
 
+static bool install(struct sigaction *displaced) {
+    struct sigaction action = {.sa_sigaction = on_bus_error,
+                               .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART};
+    return sigaction(SIGBUS, &action, displaced) == 0;
+}
+
+/* Whoever had the signal before us puts the default back on leaving, as faulthandler does. */
+static void reinstall_if_removed(void) {
+    struct sigaction current;
+    if (sigaction(SIGBUS, NULL, &current) != 0 || current.sa_handler != SIG_DFL) return;
+    STORE(previous_is_withdrawn, true);
+    install(NULL);
+}
+
+void guard_renew(uint64_t now) {
+    if (now < LOAD(next_renewal)) return;
+    STORE(next_renewal, now + RENEWAL_INTERVAL);
+    reinstall_if_removed();
+}
+
 void guard_watch(struct ring *ring) {
-    if (!is_installed) {
-        struct sigaction action = {.sa_sigaction = on_bus_error,
-                                   .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART};
-        is_installed = sigaction(SIGBUS, &action, &previous) == 0;
-    }
+    if (is_installed)
+        reinstall_if_removed();
+    else
+        is_installed = install(&previous);
     bool first_is_needed = watched[0] && !LOAD(watched[0]->is_detached);
     STORE_RELEASE(watched[first_is_needed], ring);
+}
+
+/* A fault in a thread that blocks its signal kills the process, whatever the handler. */
+void guard_thread(void) {
+    sigset_t bus_error;
+    sigemptyset(&bus_error);
+    sigaddset(&bus_error, SIGBUS);
+    pthread_sigmask(SIG_UNBLOCK, &bus_error, NULL);
 }
 
 /* NULL forgets them all, in a forked child. */

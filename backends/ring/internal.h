@@ -3,8 +3,16 @@
 #define TRACEKIT_RING_INTERNAL_H
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include "ring.h"
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+enum { MOST_PROCESSES = 1024 };
 
 /* layout.c */
 
@@ -65,7 +73,10 @@ void members_reclaim(struct ring *ring, uint64_t now, bool is_urgent);
 /* Seals the current chunk and starts a new one. False if every chunk is owned. */
 bool tenancy_claim(struct ring *ring, struct tenancy *tenancy, uint64_t now);
 void tenancy_release_oldest(struct ring *ring, struct tenancy *tenancy, uint32_t count);
-void chunk_release(struct ring *ring, uint32_t index, uint64_t claim);
+/* Returns the chunk's events, or 0 if that claim no longer stands. */
+uint32_t chunk_release(struct ring *ring, uint32_t index, uint64_t claim);
+/* The events of all the chunks that this process has written and released, in any ring. */
+uint64_t ring_released_events(void);
 
 /* records.c. Each record is written whole or, counted by the caller, not at all. */
 
@@ -85,6 +96,10 @@ void carry_after_end(struct thread *thread, uint8_t scope);
 /* guard.c */
 
 void guard_watch(struct ring *ring);
+/* Puts the handler back if the program has removed it. Cheap enough for every claim. */
+void guard_renew(uint64_t now);
+/* For each thread that is to touch a ring. */
+void guard_thread(void);
 void guard_forget(struct ring *ring);
 /* Puts private memory where the file was. Safe in a signal handler. */
 bool ring_detach(struct ring *ring);

@@ -1,7 +1,7 @@
 /* Laying out and checking the parts of a file. */
 #include "internal.h"
 
-enum { MOST_PROCESSES = 1024, MOST_CHUNKS = 1 << 24, LARGEST_CHUNK = 64 << 10 };
+enum { MOST_CHUNKS = 1 << 24, LARGEST_CHUNK = 64 << 10 };
 
 uint32_t crc32_of(const void *bytes, size_t size) {
     uint32_t crc = UINT32_MAX;

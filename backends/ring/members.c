@@ -27,7 +27,8 @@ static uint64_t worth(const struct file_process *process) {
     return (LOAD(process->stopped) ? 1ULL << 52 : 1ULL << 53) + started;
 }
 
-enum { INDEX_BITS = 10, MOST_PROCESSES = 1 << INDEX_BITS };
+enum { INDEX_BITS = 10 };
+_Static_assert(MOST_PROCESSES == 1 << INDEX_BITS, "an index is ranked with its worth");
 
 static int compare(const void *a, const void *b) {
     uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;

@@ -84,6 +84,8 @@ void ring_hide_events(struct ring *ring, struct thread *thread);
 
 /* The ring's descriptor, or -1 if the program has closed it. */
 int ring_fd(const struct ring *ring);
+/* Stops using a file that can no longer be trusted. Safe in a signal handler. */
+bool ring_fail(struct ring *ring);
 bool ring_count_loss(struct ring *ring, enum loss cause, uint64_t count);
 /* Whether the caller may make an overrun copy now; true at most every ten seconds for a ring. */
 bool ring_take_overrun_turn(struct ring *ring, uint64_t now);
@@ -119,6 +121,11 @@ bool async_ranges_exist(void);
 void async_hold_oldest(struct async_census *census);
 void async_let_go(const struct async_census *census);
 uint64_t channel_hash(tk_channel_t channel);
+/* A new descriptor for the process's ring, and its name; or -1. */
+int lifecycle_open_ring(char path[PATH_MAX], tk_error *error);
+/* 0 if the process has no ring. */
+uint64_t lifecycle_ring_id(void);
+uint64_t lifecycle_process_id(void);
 
 struct tk_counter_state {
     tk_counter_info info;
@@ -137,6 +144,5 @@ int ring_snapshot(int fd, const char *source, const char *path, double last_seco
                   tk_error *error);
 /* Writes `source`.overrun.N and removes all but the newest five. */
 int ring_keep_overrun(int fd, const char *source, tk_error *error);
-struct tk_core_follower *ring_follow(int fd, const char *source, tk_error *error);
 
 #endif

@@ -166,12 +166,6 @@ int tk_snapshot(const char *path, double last_seconds, tk_error *error) {
     return fd < 0 ? -1 : ring_snapshot(fd, source, path, last_seconds, error);
 }
 
-struct tk_core_follower *tk_core_follow_own_ring(tk_error *error) {
-    char source[PATH_MAX];
-    int fd = lifecycle_open_ring(source, error);
-    return fd < 0 ? NULL : ring_follow(fd, source, error);
-}
-
 void tk_core_add_subscribers(int count) {
     lifecycle_lock();
     state.subscribers += count;
@@ -183,11 +177,11 @@ void tk_core_add_subscribers(int count) {
     lifecycle_unlock();
 }
 
-uint64_t tk_core_process_id(void) {
+uint64_t lifecycle_process_id(void) {
     return state.process_id;
 }
 
-uint64_t tk_core_ring_id(void) {
+uint64_t lifecycle_ring_id(void) {
     lifecycle_lock();
     uint64_t id = state.ring ? state.ring->id : 0;
     lifecycle_unlock();

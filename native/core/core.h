@@ -21,11 +21,6 @@ uint64_t lifecycle_session(void);
 /* Ranges that began earlier belong to the parent process. */
 uint64_t lifecycle_forked_at(void);
 
-/* control.c */
-
-/* A new descriptor for the process's ring, and its name; or -1. */
-int lifecycle_open_ring(char path[PATH_MAX], tk_error *error);
-
 /* threads.c */
 
 void threads_make_stale(void);

@@ -87,6 +87,8 @@ void lifecycle_heed_ring(void) {
     struct ring *ring = state.ring;
     if (!ring) return;
     uint32_t control = LOAD_ACQUIRE(ring->me->control);
+    /* No entry in use holds 0: the file was emptied, and grew again before anything faulted. */
+    if (control == 0 && !LOAD(ring->is_detached)) ring_fail(ring);
     if (control != state.control_seen) {
         state.control_seen = control;
         if (!LOAD(ring->has_failed) && ring_read_adjustment(ring, state.adjustment))

@@ -1,0 +1,63 @@
+/* The copies that are kept beside a ring when a budget is overrun. */
+#include <dirent.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+enum { COPIES_KEPT = 5 };
+
+static void remove_if_trace(int folder, const char *name) {
+    char magic[sizeof FORMAT_MAGIC] = "";
+    int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    if (fd < 0) return;
+    if (read(fd, magic, sizeof magic - 1) > 0 && strcmp(magic, FORMAT_MAGIC) == 0)
+        unlinkat(folder, name, 0);
+    close(fd);
+}
+
+/* Removes the copies numbered up to `obsolete`, and returns the highest number found. */
+static unsigned long sweep(const char *source, unsigned long obsolete) {
+    char folder[PATH_MAX], prefix[PATH_MAX + 16];
+    (void)snprintf(folder, sizeof folder, "%s", source);
+    size_t size = (size_t)snprintf(prefix, sizeof prefix, "%s.overrun.", strrchr(source, '/') + 1);
+    DIR *listing = opendir(dirname(folder));
+    if (!listing) return 0;
+    unsigned long highest = 0;
+    for (struct dirent *entry; (entry = readdir(listing));) {
+        if (strncmp(entry->d_name, prefix, size) != 0) continue;
+        char *end;
+        unsigned long number = strtoul(entry->d_name + size, &end, 10);
+        if (*end || number == 0 || number > UINT32_MAX) continue;
+        highest = MAX_OF(highest, number);
+        if (number <= obsolete) remove_if_trace(dirfd(listing), entry->d_name);
+    }
+    closedir(listing);
+    return highest;
+}
+
+/* For the copy, and then for two more rings. */
+static bool has_room(int fd) {
+    struct stat ring;
+    struct statvfs disk;
+    return fstat(fd, &ring) != 0 || fstatvfs(fd, &disk) != 0 || disk.f_blocks == 0 ||
+           disk.f_bavail * disk.f_frsize >= 3 * (uint64_t)ring.st_size;
+}
+
+int ring_keep_overrun(int fd, const char *source, tk_error *error) {
+    bool is_file = source[0] == '/';
+    if (!is_file || !has_room(fd)) {
+        close(fd);
+        return fail(error, "no room beside %s for an overrun copy", source);
+    }
+    char path[PATH_MAX + 32];
+    unsigned long number = sweep(source, 0) + 1;
+    (void)snprintf(path, sizeof path, "%s.overrun.%lu", source, number);
+    if (ring_snapshot(fd, source, path, 0, error) != 0) return -1;
+    if (number > COPIES_KEPT) sweep(source, number - COPIES_KEPT);
+    return 0;
+}

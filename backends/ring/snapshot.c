@@ -1,0 +1,184 @@
+/* Copying a ring once: all of it, its last seconds, or just what shows the open ranges. */
+#include <errno.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "follower.h"
+
+enum { ATTEMPTS = 4, OVERTAKEN = 1, LARGEST_DIGEST = 64 << 20 };
+
+/* Narrows a pass that has just begun. A result other than 0 ends the copy. */
+typedef int selection(struct follower *follower, struct file_header *header, double argument);
+
+static uint64_t newest_time(struct follower *follower) {
+    uint64_t newest = 0;
+    for (uint32_t i = 0; i < follower->visit_count; i++) {
+        uint32_t index = follower->visits[i].index;
+        const struct chunk_state *state = &follower->states[index];
+        uint64_t time = state->used_slots ? state->last_time
+                                          : follower_load(follower, index, UINT32_MAX).last_time;
+        newest = MAX_OF(newest, time);
+    }
+    return newest;
+}
+
+/* Owned chunks stay, since they list what is open. Returns the number of chunks left. */
+static uint32_t leave_out_before(struct follower *follower, struct file_header *header,
+                                 uint64_t time) {
+    uint32_t left = follower->visit_count;
+    for (uint32_t i = 0; i < follower->visit_count; i++) {
+        uint32_t index = follower->visits[i].index;
+        const struct chunk_state *state = &follower->states[index];
+        if (owner_of(state->claim) || !state->used_slots || state->last_time >= time) continue;
+        follower->progress[index].is_done = true;
+        header->overwritten_until = MAX_OF(header->overwritten_until, state->last_time);
+        left--;
+    }
+    return left;
+}
+
+static int select_last(struct follower *follower, struct file_header *header, double seconds) {
+    uint64_t newest = seconds > 0 ? newest_time(follower) : 0;
+    if (seconds > 0 && seconds * SECOND < (double)newest) {
+        header->copied_from = MAX_OF(header->copied_from, newest - (uint64_t)(seconds * SECOND));
+        leave_out_before(follower, header, header->copied_from);
+    }
+    return 0;
+}
+
+/* The earliest that a range may have begun which the loaded chunk's censuses leave out. */
+static uint64_t unlisted_since(const struct slot *slots, uint32_t count) {
+    uint64_t since = UINT64_MAX;
+    for (const struct slot *slot = slots; slot < slots + count; slot++) {
+        bool is_whole = slot->scope == SCOPE_ASYNC ? slot->value != 0 : slot->value >= slot->time;
+        if (slot->kind == SLOT_CENSUS && !is_whole) since = MIN_OF(since, slot->value);
+    }
+    return since;
+}
+
+/* Owned chunks show every open range, except where a census was cut short or a process has died
+ * and had its chunks released. */
+static int select_open(struct follower *follower, struct file_header *header,
+                       double unused UNUSED) {
+    uint64_t since = newest_time(follower);
+    bool has_chunks[MOST_PROCESSES + 1] = {0};
+    for (uint32_t i = 0; i < follower->visit_count; i++) {
+        uint32_t index = follower->visits[i].index, owner = owner_of(follower->states[index].claim);
+        if (!owner || owner > header->process_count) continue;
+        has_chunks[owner] = true;
+        uint32_t valid = follower_load(follower, index, UINT32_MAX).valid_slots;
+        since = MIN_OF(since, unlisted_since(follower->chunk, valid));
+    }
+    for (uint32_t index = 0; index < header->process_count; index++) {
+        struct file_process process;
+        uint64_t offset = follower->header.processes_offset + index * sizeof process;
+        if (!has_chunks[index + 1] &&
+            follower_read(follower, &process, offsetof(struct file_process, losses), offset) &&
+            process.id && !process.stopped && !(process.flags & PROCESS_WAS_ALIVE) &&
+            !is_locked(follower->fd, LOCK_ALIVE + index, 1))
+            since = MIN_OF(since, process.started);
+    }
+    uint64_t size = (uint64_t)leave_out_before(follower, header, since) * header->chunk_size;
+    return size > LARGEST_DIGEST ? -1 : 0;
+}
+
+/* Owned chunks are read first and the oldest last, so a quick writer costs only old history. */
+static int add_chunks(struct copy *copy, struct follower *follower, bool may_retry,
+                      tk_error *error) {
+    for (struct news news; follower_next(follower, &news); follower_accept(follower, &news)) {
+        if (!news.is_overtaken) {
+            if (copy_add(copy, follower, &news, error)) return -1;
+        } else if (may_retry && owner_of(follower->states[news.index].claim)) {
+            return OVERTAKEN;
+        } else {
+            copy->header.overwritten_events += copy_note_gap(copy, follower, news.index);
+        }
+    }
+    return 0;
+}
+
+static int fill(struct follower *follower, int fd, const char *path, selection *select,
+                double argument, tk_error *error) {
+    uint32_t count = follower->header.chunk_count;
+    int result = OVERTAKEN;
+    for (int attempt = 1; result == OVERTAKEN; attempt++) {
+        memset(follower->progress, 0, count * sizeof *follower->progress);
+        if (follower_scan_exactly(follower, OWNED_THEN_NEWEST, error)) return -1;
+        struct copy copy;
+        result = copy_begin(&copy, follower, fd, path, count, error);
+        if (result == 0) result = select(follower, &copy.header, argument);
+        if (result == 0) result = add_chunks(&copy, follower, attempt < ATTEMPTS, error);
+        if (result == 0) result = copy_commit(&copy, follower, 0, error);
+        copy_end(&copy);
+    }
+    return result;
+}
+
+static int check_target(const struct follower *follower, const char *path, tk_error *error) {
+    struct stat source, target;
+    if (stat(path, &target) != 0) return 0;
+    if (fstat(follower->fd, &source) == 0 && source.st_dev == target.st_dev &&
+        source.st_ino == target.st_ino)
+        return fail(error, "%s is the trace being copied; give the copy another name", path);
+    if (!S_ISREG(target.st_mode)) return fail(error, "%s is not a regular file", path);
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd < 0) return fail(error, "cannot write %s: %m", path);
+    struct file_header header = {0};
+    bool is_ring = read(fd, &header, sizeof header) > 0 && !(header.flags & FILE_IS_COPY) &&
+                   memcmp(header.magic, FORMAT_MAGIC, sizeof header.magic) == 0;
+    close(fd);
+    return is_ring ? fail(error, "%s is another ring; give the copy another name", path) : 0;
+}
+
+/* The file has no name until it is whole, where the filesystem allows, so that a process that is
+ * killed meanwhile leaves nothing behind. */
+static int write_whole(struct follower *follower, const char *path, double last_seconds,
+                       tk_error *error) {
+    char folder[PATH_MAX], temporary[PATH_MAX + 40], link[32];
+    (void)snprintf(temporary, sizeof temporary, "%s", path);
+    (void)snprintf(folder, sizeof folder, "%s", dirname(temporary));
+    (void)snprintf(temporary, sizeof temporary, "%s/.tracekit-%016llx.tmp", folder,
+                   (unsigned long long)random_id());
+    int flags = O_WRONLY | O_CLOEXEC;
+    int fd = access("/proc/self/fd", X_OK) == 0 ? open(folder, flags | O_TMPFILE, 0600) : -1;
+    bool has_name = fd < 0;
+    if (has_name) fd = open(temporary, flags | O_CREAT | O_EXCL, 0600);
+    if (fd < 0) return fail(error, "cannot write %s: %m", path);
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+
+    int result = fill(follower, fd, path, select_last, last_seconds, error);
+    if (result == 0 &&
+        ((!has_name && linkat(AT_FDCWD, link, AT_FDCWD, temporary, AT_SYMLINK_FOLLOW) != 0) ||
+         rename(temporary, path) != 0))
+        result = fail(error, "cannot write %s: %m", path);
+    if (result != 0) unlink(temporary);
+    close(fd);
+    return result;
+}
+
+int ring_snapshot(int fd, const char *source, const char *path, double last_seconds,
+                  tk_error *error) {
+    struct follower *follower = follower_open(fd, source, error);
+    if (!follower) return -1;
+    int result = check_target(follower, path, error);
+    if (result == 0) result = write_whole(follower, path, last_seconds, error);
+    follower_close(follower);
+    return result;
+}
+
+int tk_core_snapshot_file(const char *source, const char *path, double last_seconds,
+                          tk_error *error) {
+    return ring_snapshot(open(source, O_RDONLY | O_CLOEXEC | O_NONBLOCK), source, path,
+                         last_seconds, error);
+}
+
+bool tk_core_digest_file(const char *source, int fd) {
+    struct follower *follower =
+        follower_open(open(source, O_RDONLY | O_CLOEXEC | O_NONBLOCK), source, NULL);
+    bool is_written = follower && fill(follower, fd, "", select_open, 0, NULL) == 0;
+    follower_close(follower);
+    return is_written;
+}
