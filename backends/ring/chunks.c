@@ -54,11 +54,11 @@ static bool is_resting(const struct ring *ring, const struct chunk_state *state,
     return ticket - LOAD(state->released_at_ticket) + half < 2 * half;
 }
 
-static void count_overwritten(struct file_header *header, struct chunk_state *state) {
+/* Before the claim, so that a kill cannot leave a gap that the header does not admit. */
+static void admit_gap(struct file_header *header, const struct chunk_state *state) {
     uint64_t last_time = LOAD(state->last_time);
     for (uint64_t until = LOAD(header->overwritten_until); until < last_time;)
         if (SWAP_IF(header->overwritten_until, until, last_time)) break;
-    if (LOAD(state->events)) ADD(header->overwritten_events, LOAD(state->events));
 }
 
 static uint64_t try_to_claim(struct ring *ring) {
@@ -71,10 +71,11 @@ static uint64_t try_to_claim(struct ring *ring) {
         /* This thread may have slept for laps since it took the ticket. */
         bool is_overtaken = previous >= ticket && previous <= LOAD(header->last_ticket);
         if (owner_of(claim) || (claim && is_resting(ring, state, ticket)) || is_overtaken) continue;
+        admit_gap(header, state);
         if (!SWAP_IF(state->claim, claim, ticket << FORMAT_OWNER_BITS | ring->owner)) continue;
         STORE(state->used_slots, 0);
+        ADD(header->overwritten_events, LOAD(state->events));
         ADD(header->owned_chunks, 1);
-        if (claim) count_overwritten(header, state);
         return ticket;
     }
     return 0;
@@ -83,8 +84,10 @@ static uint64_t try_to_claim(struct ring *ring) {
 bool tenancy_claim(struct ring *ring, struct tenancy *tenancy, uint64_t now) {
     if (tenancy->start)
         seal(&ring->states[index_of(ring, tenancy->ticket)],
-             chunk_summarise(tenancy->start, (uint32_t)(tenancy->next - tenancy->start), 0));
+             (struct chunk_summary){(uint32_t)(tenancy->next - tenancy->start), tenancy->events,
+                                    tenancy->last_time});
     tenancy->start = tenancy->next = tenancy->end = NULL;
+    tenancy->last_time = tenancy->events = 0;
     if (tenancy->owned_count == MAX_OWNED_CHUNKS) tenancy_release_oldest(ring, tenancy, 1);
 
     guard_renew(now);

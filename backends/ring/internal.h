@@ -31,7 +31,7 @@ struct chunk_summary {
     uint32_t events;
     uint64_t last_time;
 };
-/* Stops at `limit` slots and, given a ticket, at the first that is not valid for it. */
+/* Stops at `limit` slots, or at the first that is not valid for the ticket. */
 struct chunk_summary chunk_summarise(const struct slot *slots, uint32_t limit, uint64_t ticket);
 
 INLINE uint64_t ticket_of(uint64_t claim) {
@@ -56,6 +56,14 @@ INLINE void slot_write(struct slot *slot, uint64_t ticket, uint32_t head, uint64
 
 INLINE uint32_t slot_head(enum slot_kind kind, uint32_t extra, uint32_t label) {
     return kind | extra << 8 | label << 16;
+}
+
+INLINE bool slot_is_event(enum slot_kind kind) {
+    return kind >= SLOT_END && kind <= SLOT_SAMPLE;
+}
+
+INLINE bool slot_is_timed(enum slot_kind kind) {
+    return kind >= SLOT_BEGIN && kind <= SLOT_CLOSED;
 }
 
 /* members.c */

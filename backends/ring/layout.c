@@ -63,13 +63,11 @@ struct chunk_summary chunk_summarise(const struct slot *slots, uint32_t limit, u
         const slot_word *words = (const slot_word *)&slots[summary.valid_slots];
         uint64_t first = LOAD(words[0]), time = LOAD(words[2]);
         uint8_t kind = (uint8_t)(first >> 32);
-        if (ticket &&
-            (!kind || (uint32_t)first != slot_checksum(ticket, (uint32_t)(first >> 32),
-                                                       LOAD(words[1]), time, LOAD(words[3]))))
+        if (!kind || (uint32_t)first != slot_checksum(ticket, (uint32_t)(first >> 32),
+                                                      LOAD(words[1]), time, LOAD(words[3])))
             break;
-        summary.events += kind >= SLOT_END && kind <= SLOT_SAMPLE;
-        if (kind >= SLOT_BEGIN && kind <= SLOT_CLOSED)
-            summary.last_time = MAX_OF(summary.last_time, time);
+        summary.events += slot_is_event(kind);
+        if (slot_is_timed(kind)) summary.last_time = MAX_OF(summary.last_time, time);
     }
     return summary;
 }

@@ -28,6 +28,14 @@ INLINE void put(struct tenancy *tenancy, uint32_t head, uint64_t a, uint64_t b, 
     slot_write(tenancy->next++, tenancy->ticket, head, a, b, c);
 }
 
+/* The last slot of a record that the chunk's state sums up, as chunk_summarise() would. */
+INLINE void put_timed(struct tenancy *tenancy, enum slot_kind kind, uint32_t extra, uint32_t label,
+                      uint64_t attributes, uint64_t time, uint64_t value) {
+    put(tenancy, slot_head(kind, extra, label), attributes, time, value);
+    tenancy->events += slot_is_event(kind);
+    if (slot_is_timed(kind)) tenancy->last_time = MAX_OF(tenancy->last_time, time);
+}
+
 /* `bytes` must have FORMAT_DATA_BYTES of spare room after `size`. */
 static void put_data(struct tenancy *tenancy, void *bytes, size_t size) {
     const char *data = bytes;
@@ -156,9 +164,9 @@ NOINLINE bool record_range(struct thread *thread, enum slot_kind kind, const tk_
     if (has_detail)
         put(tenancy, slot_head(SLOT_DETAIL, 0, 0), origin, flags & FLAG_FLOW ? event->flow : 0,
             flags & FLAG_ID ? event->id : 0);
-    put(tenancy, slot_head(kind, extra, label),
-        attributes(event->level, event->scope, flags, event->task), time,
-        kind == SLOT_MARK ? 0 : event->time);
+    put_timed(tenancy, kind, extra, label,
+              attributes(event->level, event->scope, flags, event->task), time,
+              kind == SLOT_MARK ? 0 : event->time);
     return true;
 }
 
@@ -168,7 +176,7 @@ bool record_notice(struct thread *thread, enum slot_kind kind, uint8_t scope, ui
     uint32_t extra = thread_id != 0;
     if (!make_room(thread, extra + 1)) return false;
     if (extra) put(tenancy, slot_head(SLOT_DETAIL, 0, 0), thread_id, 0, 0);
-    put(tenancy, slot_head(kind, extra, 0), attributes(0, scope, 0, 0), time, value);
+    put_timed(tenancy, kind, extra, 0, attributes(0, scope, 0, 0), time, value);
     return true;
 }
 
@@ -208,9 +216,9 @@ INLINE bool put_plain(struct thread *thread, enum slot_kind kind, const tk_event
     if (UNLIKELY(event->flags || event->scope > TK_SCOPE_TASK || entry->key != key ||
                  !is_current(cursor, entry) || cursor->tenancy.next == cursor->tenancy.end))
         return false;
-    put(&cursor->tenancy, slot_head(kind, 0, (uint16_t)entry->place),
-        attributes(event->level, event->scope, 0, event->task), time,
-        kind == SLOT_MARK ? 0 : event->time);
+    put_timed(&cursor->tenancy, kind, 0, (uint16_t)entry->place,
+              attributes(event->level, event->scope, 0, event->task), time,
+              kind == SLOT_MARK ? 0 : event->time);
     return true;
 }
 
@@ -254,9 +262,9 @@ static bool record_sample(struct thread *thread, const tk_counter_sample *sample
                      (counter->is_truncated ? FLAG_TRUNCATED : 0);
     if (extra)
         put(&cursor->tenancy, slot_head(SLOT_DETAIL, 0, 0), 0, 0, tk_f64(sample->total).as.u64);
-    put(&cursor->tenancy, slot_head(SLOT_SAMPLE, extra, label),
-        attributes((uint8_t)counter->info.attrs.level, 0, flags, 0), sample->time,
-        sample->value.as.u64);
+    put_timed(&cursor->tenancy, SLOT_SAMPLE, extra, label,
+              attributes((uint8_t)counter->info.attrs.level, 0, flags, 0), sample->time,
+              sample->value.as.u64);
     return true;
 }
 

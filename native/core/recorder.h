@@ -63,6 +63,8 @@ struct tenancy {
     struct slot *end;
     struct slot *start;
     uint64_t ticket;
+    uint64_t last_time; /* this and the next describe the current chunk */
+    uint32_t events;
     uint32_t owned_count;
     uint32_t chunks_since_carry;
     uint32_t chunks_per_carry;
@@ -185,6 +187,11 @@ TK_EXPORT void tk_core_begin_plain(struct thread *thread, struct stack *stack, t
                                    struct text name);
 TK_EXPORT void tk_core_end_plain(struct thread *thread, struct stack *stack, tk_channel_t channel,
                                  struct text name);
+/* Likewise for a span. Its end takes the calling thread's state itself. */
+TK_EXPORT struct range *tk_core_begin_plain_span(struct thread *thread, struct stack *stack,
+                                                 tk_channel_t channel, struct text name,
+                                                 tk_level_t level);
+TK_EXPORT void tk_core_end_plain_span(struct range *range);
 /* Closes a range that is on one of the thread's stacks and is not a span. */
 TK_EXPORT void tk_core_close(struct thread *thread, struct range *range, tk_ending *ending);
 /* Ends a span and gives up the hold on it. `thread` may be any thread, or NULL. */

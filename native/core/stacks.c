@@ -237,6 +237,13 @@ FLATTEN void tk_core_end_plain(struct thread *thread, struct stack *stack, tk_ch
     tk_core_end(thread, stack, OPENER_BEGIN, &(struct call){name, .channel = channel}, NULL);
 }
 
+FLATTEN struct range *tk_core_begin_plain_span(struct thread *thread, struct stack *stack,
+                                               tk_channel_t channel, struct text name,
+                                               tk_level_t level) {
+    if (!stack) __builtin_unreachable();
+    return tk_core_begin(thread, stack, OPENER_SPAN, &(struct call){name, channel, level, NULL});
+}
+
 static COLD void end_span_away(struct thread *thread, struct range *range, tk_ending *ending) {
     if (thread && LOAD(range->backends) && range->event.time > lifecycle_forked_at()) {
         uint32_t kept = range->event.scope == TK_SCOPE_THREAD ? backends_with(STACKED) : 0;
@@ -268,6 +275,17 @@ FLATTEN void tk_core_end_span(struct thread *thread, struct range *range, tk_end
     else if (range != range->stack->top || ending->flags || ending->payload || ending->error ||
              !take_off_simply(thread, range))
         end_span_fully(thread, range, ending);
+}
+
+static NOINLINE void end_plain_span_slowly(struct range *range) {
+    tk_core_end_span(thread_ready(), range, &ENDING());
+}
+
+FLATTEN void tk_core_end_plain_span(struct range *range) {
+    struct thread *thread = tk_core_self;
+    if (UNLIKELY(LOAD(range->home) != thread || !thread_is_fresh(thread) ||
+                 range != range->stack->top || !take_off_simply(thread, range)))
+        end_plain_span_slowly(range);
 }
 
 void stack_close_all(struct thread *thread, struct stack *stack) {

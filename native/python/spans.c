@@ -3,6 +3,7 @@
 
 struct span {
     PyObject ob_base;
+    vectorcallfunc call;
     struct range *open; /* the latest entry; earlier ones hang on its `attachment` */
     PyObject *name;
     PyObject *payload;
@@ -11,10 +12,12 @@ struct span {
     tk_channel_t channel;
     tk_level_t level;
     uint32_t flags, color, category_number;
+    bool is_tracked;
     uint64_t flow;
 };
 
 static PyTypeObject span_type;
+static PyObject *span_call(PyObject *, PyObject *const *, size_t, PyObject *);
 
 #ifndef Py_GIL_DISABLED
 static struct span *spares[64];
@@ -28,19 +31,22 @@ INLINE struct span *span_make(PyObject *name, tk_channel_t channel, tk_level_t l
         span = (struct span *)PyObject_Init((PyObject *)spares[--spare_count], &span_type);
 #endif
     if (!span && !(span = PyObject_GC_New(struct span, &span_type))) return NULL;
+    span->call = span_call;
     span->open = NULL;
     span->name = Py_NewRef(name);
     span->payload = span->end_payload = span->category = NULL;
     span->channel = channel;
     span->level = level;
     span->flags = 0;
+    span->is_tracked = false;
     return span;
 }
 
 /* Only a payload can lead back to the span, so the collector need not know of one that has none. */
 static void track_for(struct span *span, PyObject *payload) {
-    if (payload && PyObject_IS_GC(payload) && !PyObject_GC_IsTracked((PyObject *)span))
-        PyObject_GC_Track(span);
+    if (!payload || span->is_tracked || !PyObject_IS_GC(payload)) return;
+    span->is_tracked = true;
+    PyObject_GC_Track(span);
 }
 
 static NOINLINE PyObject *span_create_in_full(ARGUMENTS) {
@@ -92,11 +98,11 @@ static PyObject *span_enter(PyObject *self, PyObject *nothing UNUSED) {
     struct thread *thread = python_thread();
     if (UNLIKELY(!thread)) return PyErr_Occurred() ? NULL : Py_NewRef(self);
     struct text_buffer buffer;
-    struct range *range = span->flags || span->payload || span->category
-                              ? begin_in_full(span, thread)
-                              : tk_core_begin(thread, thread->host.stack, OPENER_SPAN,
-                                              &(struct call){text_from(span->name, &buffer),
-                                                             span->channel, span->level, NULL});
+    struct range *range =
+        span->flags || span->payload || span->category
+            ? begin_in_full(span, thread)
+            : tk_core_begin_plain_span(thread, thread->host.stack, span->channel,
+                                       text_from(span->name, &buffer), span->level);
     if (LIKELY(range)) {
         Py_BEGIN_CRITICAL_SECTION(self);
         range->attachment = span->open;
@@ -124,7 +130,7 @@ static struct range *take_entry(struct span *span, const struct thread *thread) 
     return range;
 }
 
-static PyObject *span_exit(PyObject *self, PyObject *const *args, Py_ssize_t count) {
+static NOINLINE PyObject *span_exit(PyObject *self, PyObject *const *args, Py_ssize_t count) {
     if (UNLIKELY(count != 3)) return PyErr_Format(PyExc_TypeError, "__exit__() takes 3 arguments");
     struct span *span = (struct span *)self;
     struct range *range;
@@ -152,6 +158,55 @@ static PyObject *span_exit(PyObject *self, PyObject *const *args, Py_ssize_t cou
     }
     Py_XDECREF(payload);
     return is_one_of_many ? python_nothing() : Py_NewRef(Py_None);
+}
+
+/* The entry that a plain exit closes: the only one, if there is no end payload. */
+INLINE struct range *take_only_entry(struct span *span) {
+    struct range *range;
+    Py_BEGIN_CRITICAL_SECTION((PyObject *)span);
+    range = span->open && !span->open->attachment && !span->end_payload ? span->open : NULL;
+    if (range) span->open = NULL;
+    Py_END_CRITICAL_SECTION();
+    return range;
+}
+
+/* Making two bound methods for each `with` would cost as much as recording it. So a span stands for
+ * its own bound __enter__ and __exit__, and tells them apart by their arguments. */
+static PyObject *span_call(PyObject *self, PyObject *const *args, size_t flagged_count,
+                           PyObject *keywords) {
+    Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    if (UNLIKELY(keywords || (count != 0 && count != 3)))
+        return PyErr_Format(PyExc_TypeError, "a span is for `with`; to decorate, use traced()");
+    if (count == 0) return span_enter(self, NULL);
+    struct range *range = args[0] == Py_None ? take_only_entry((struct span *)self) : NULL;
+    if (UNLIKELY(!range)) return span_exit(self, args, count);
+    tk_core_end_plain_span(range);
+    Py_RETURN_NONE;
+}
+
+struct binder {
+    PyObject ob_base;
+    PyObject *unbound;
+};
+
+static PyObject *bind(PyObject *self, PyObject *span, PyObject *type UNUSED) {
+    return Py_NewRef(span && span != Py_None ? span : ((struct binder *)self)->unbound);
+}
+
+static PyTypeObject binder_type = {
+    STATIC_TYPE,
+    .tp_name = "tracekit._native.SpanMethod",
+    .tp_basicsize = sizeof(struct binder),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_descr_get = bind,
+};
+
+static int bind_to_itself(const char *method) {
+    struct binder *binder = PyObject_New(struct binder, &binder_type);
+    if (!binder) return -1;
+    binder->unbound = PyObject_GetAttrString((PyObject *)&span_type, method);
+    return binder->unbound ? PyDict_SetItemString(span_type.tp_dict, method, (PyObject *)binder)
+                           : -1;
 }
 
 static PyObject *get_payload(PyObject *self, void *closure UNUSED) {
@@ -188,7 +243,7 @@ static int span_clear(PyObject *self) {
 
 static void span_free(PyObject *self) {
     struct span *span = (struct span *)self;
-    PyObject_GC_UnTrack(self);
+    if (span->is_tracked) PyObject_GC_UnTrack(self);
     for (struct range *range; UNLIKELY(range = take_entry(span, NULL));)
         tk_core_end_span(thread_ready(), range, &ENDING(.flags = TK_EVENT_UNFINISHED));
     span_clear(self);
@@ -211,7 +266,9 @@ static PyTypeObject span_type = {
                   "category=None)\n--\n\n"
                   "A range for a with block. It records the type of an exception that escapes."),
     .tp_basicsize = sizeof(struct span),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(struct span, call),
+    .tp_call = PyVectorcall_Call,
     .tp_new = span_new,
     .tp_vectorcall = span_create,
     .tp_traverse = span_traverse,
@@ -227,5 +284,9 @@ static PyTypeObject span_type = {
 };
 
 int spans_add(PyObject *module) {
-    return PyModule_AddType(module, &span_type);
+    if (PyModule_AddType(module, &span_type) || PyType_Ready(&binder_type) ||
+        bind_to_itself("__enter__") || bind_to_itself("__exit__"))
+        return -1;
+    PyType_Modified(&span_type);
+    return 0;
 }

@@ -46,6 +46,22 @@ def test_a_span_takes_an_end_payload_for_one_exit(programs):
     assert (second.payload, second.end_payload) == (1, None)
 
 
+def test_a_span_works_through_its_class_and_is_no_decorator(programs):
+    (span,) = programs.record("""
+        import contextlib
+        with contextlib.suppress(KeyError), contextlib.ExitStack() as stack:
+            stack.enter_context(span(A, "stacked")).payload = 1
+            raise KeyError
+        try:
+            span(A, "misused")(print)
+        except TypeError as error:
+            assert "use traced()" in str(error)
+        else:
+            sys.exit(1)
+    """).spans()
+    assert (span.name, span.end_payload, span.error) == ("stacked", 1, "KeyError")
+
+
 def test_payloads_keep_their_type_and_value(programs):
     values = [0, -(2**63), 2**63, 2**64 - 1, 0.1, True, "", "é", {}, {"a": 1, "b": "x", "c": False}]
     found = [mark.payload for mark in payloads(programs, values)]

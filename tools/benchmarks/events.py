@@ -42,8 +42,9 @@ def threads_without_the_gil(folder: Path) -> Iterator[Row]:
 
 def run(folder: Path) -> Iterator[Row]:
     ours = ["begin_end", "filtered", "in_task", "span", "span_with_payload", "traced", "mark"]
-    peers = ["empty_calls", "nvtx_annotate", "viztracer_log_event", "opentelemetry_span"]
+    peers = ["empty_calls", "nvtx_annotate", "opentelemetry_span"]
     costs = measure(folder, *ours, "async_range", *peers)
+    costs |= measure(folder, "viztracer_log_event")  # alone, since its hook slows every call
     yield against_empty_calls("begin + end, recorded", costs, "begin_end", 2.0)
     yield against_empty_calls("begin + end, filtered", costs, "filtered", 1.5)
     off = measure(folder, "begin_end", "empty_calls", TRACEKIT_FILE="")
