@@ -1,0 +1,203 @@
+"""Compares how slow and typical instances spent their time, cause by cause."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from tracekit.reading.arrays import Array
+from tracekit.reading.format import Scope
+
+from .attribution import Collections, Use, attribute
+from .groups import sums
+from .members import GC
+from .payloads import Finding, Payloads, fields_of
+from .table import Ranges
+
+MINOR_SHARE = 0.05  # a cause with less is listed, but not looked into
+_MOST_CAUSES = 50
+_STRIKES_FROM = 0.25  # of one instance's excess
+_KINDS = {
+    Use.RANGE: "longer",
+    Use.SELF: "self",
+    Use.GC: "gc",
+    Use.WAIT_BEFORE: "wait",
+    Use.WAIT_AFTER: "wait",
+    Use.GPU_QUEUE: "gpu_queue",
+    Use.GPU_RUN: "gpu_run",
+}
+
+
+class Cause(msgspec.Struct, kw_only=True):
+    """`excess_ns` is averaged over all slow instances; `slow_ns` over the `instances` it struck.
+
+    The fields from `inside` on describe the instance that it struck hardest.
+    """
+
+    kind: str
+    channel: str | None
+    name: str
+    excess_ns: int
+    share: float = 0.0
+    instances: int = 0
+    slow_ns: int = 0
+    typical_ns: int = 0
+    slow_calls: float | None = None
+    typical_calls: float | None = None
+    payloads: list[Finding] = []
+    inside: str | None = None
+    after: str | None = None
+    busy_with: str | None = None
+    thread: str | None = None
+    generation: int | None = None
+
+
+class Comparison:
+    """The instances are numbered in the order given: slow, typical, and those only shown."""
+
+    def __init__(self, ranges: Ranges, slow: Array, typical: Array, shown: Array) -> None:
+        self._ranges, self._roots = ranges, np.concatenate([slow, typical, shown])
+        self._slow, self._typical = len(slow), len(typical)
+        side = np.repeat([0, 1, 2], [len(slow), len(typical), len(shown)])
+        self._is_typical = side == 1
+        self.members, self._pieces = attribute(ranges, self._roots, self._is_typical)
+        pieces = self._pieces
+        name = np.where(pieces.use == Use.GC, 0, ranges.name[pieces.row]).astype(np.int64)
+        self._codes, self._cause_of_piece = np.unique(
+            name * Use.COUNT + pieces.use, return_inverse=True
+        )
+        # From here on, a cell is the time that one instance gave to one cause.
+        causes = max(len(self._codes), 1)
+        cells, cell = np.unique(
+            pieces.instance * causes + self._cause_of_piece, return_inverse=True
+        )
+        self._instance, self._cause = np.divmod(cells, causes)
+        self._ns = sums(cell, pieces.ns, len(cells))
+        slow_mean, self._usual = (
+            sums(self._cause, self._ns * (side[self._instance] == each), len(self._codes)) / count
+            for each, count in enumerate((len(slow), len(typical)))
+        )
+        self._excess = slow_mean - self._usual
+        self._extra = self._ns - self._usual[self._cause]
+        self._durations = ranges.end[self._roots] - ranges.begin[self._roots]
+        self.typical_ns = round(float(self._durations[self._is_typical].mean()))
+        self.slow_ns = round(float(self._durations[: len(slow)].mean()))
+
+    def causes(self) -> list[Cause]:
+        """Ranked. Their excesses add up to `slow_ns - typical_ns` exactly."""
+        excess = self.slow_ns - self.typical_ns
+        if excess <= 0:
+            return []
+        largest = np.argsort(-np.abs(self._excess), kind="stable")[:_MOST_CAUSES].tolist()
+        causes = [self._describe(each, excess) for each in largest if round(self._excess[each])]
+        rest = excess - sum(cause.excess_ns for cause in causes)
+        if len(self._codes) > _MOST_CAUSES or not causes:
+            causes.append(Cause(kind="other", channel=None, name="other", excess_ns=rest))
+        else:
+            causes[0].excess_ns += rest  # only rounding is left
+        for cause in causes:
+            cause.share = round(cause.excess_ns / excess, 4)
+        return sorted(causes, key=lambda cause: -cause.excess_ns)
+
+    def main_cause(self, shown: int) -> Cause:
+        """What added most to one of the instances that are only shown."""
+        cells = np.flatnonzero(self._instance == self.number_of(shown))
+        cell = cells[self._extra[cells].argmax()]
+        return self._named(self._cause[cell], self._extra[cell])
+
+    def number_of(self, shown: int) -> int:
+        return self._slow + self._typical + shown
+
+    @cached_property
+    def _payloads(self) -> Payloads:
+        compared = self.number_of(0)
+        members = self.members.take(self.members.instance < compared)
+        return Payloads(self._ranges, self._roots[:compared], members)
+
+    def _named(self, number: int, excess: float) -> Cause:
+        names = self._ranges.names
+        row, use = divmod(int(self._codes[number]), Use.COUNT)
+        channel, name = GC if use == Use.GC else (names.channel[row], names.name[row])
+        if use in (Use.WAIT_BEFORE, Use.WAIT_AFTER):
+            name = f"wait {'before' if use == Use.WAIT_BEFORE else 'after'} {name}"
+        return Cause(kind=_KINDS[use], channel=channel, name=name, excess_ns=round(excess))
+
+    def _describe(self, number: int, excess: int) -> Cause:
+        cause = self._named(number, self._excess[number])
+        name, use = divmod(int(self._codes[number]), Use.COUNT)
+        cells = np.flatnonzero((self._cause == number) & (self._instance < self._slow))
+        own_excess = self._durations[self._instance[cells]] - self.typical_ns
+        struck = cells[self._extra[cells] >= np.maximum(_STRIKES_FROM * own_excess, 1)]
+        cause.typical_ns = round(self._usual[number])
+        if len(struck):
+            instances, cells = self._instance[struck], struck
+        else:  # a little from each
+            instances = np.arange(self._slow)
+        cause.instances = len(instances)
+        cause.slow_ns = round(self._ns[cells].sum() / len(instances))
+        if use in (Use.RANGE, Use.GPU_RUN):
+            self._count_calls(cause, name, instances)
+        if cause.excess_ns >= MINOR_SHARE * excess:
+            typical = range(self._slow, self.number_of(0))
+            cause.payloads = self._payloads.telling(instances.tolist(), typical, name)
+            self._locate(cause, number, self._instance[cells[self._extra[cells].argmax()]])
+        return cause
+
+    def _count_calls(self, cause: Cause, name: int, instances: Array) -> None:
+        callers = self.members.instance[self._ranges.name[self.members.row] == name]
+        calls = np.bincount(callers, minlength=len(self._roots))
+        slow, typical = float(calls[instances].mean()), float(calls[self._is_typical].mean())
+        cause.slow_calls, cause.typical_calls = round(slow, 2), round(typical, 2)
+        # The time is calls times time per call. Whichever grew by the larger factor is the cause.
+        more_often = slow > typical and slow**2 * cause.typical_ns >= typical**2 * cause.slow_ns
+        if more_often and cause.kind == "longer":
+            cause.kind = "more_often"
+
+    def _locate(self, cause: Cause, number: int, instance: int) -> None:
+        ranges, pieces = self._ranges, self._pieces
+        found = np.flatnonzero((self._cause_of_piece == number) & (pieces.instance == instance))
+        piece = found[pieces.ns[found].argmax()]
+        row, previous = int(pieces.row[piece]), int(pieces.previous[piece])
+        start, end, use = pieces.start[piece], pieces.end[piece], pieces.use[piece]
+        if use == Use.GC:
+            collections = Collections(ranges)
+            here = collections.process_of(np.array([row, previous]))
+            rows = collections.rows[np.isin(collections.process_of(collections.rows), here)]
+            row = int(rows[_overlaps(ranges, rows, start, end).argmax()])
+            cause.generation = _generation(ranges, row)
+        if use in (Use.SELF, Use.WAIT_BEFORE) and previous >= 0:
+            cause.after = ranges.names.full(ranges.name[previous])
+        if use == Use.WAIT_BEFORE:
+            cause.busy_with = _busy_with(ranges, row, start, end)
+        elif use not in (Use.SELF, Use.WAIT_AFTER):
+            parents = ranges.ancestors(row)
+            if parents and parents[-1] != self._roots[instance]:
+                cause.inside = ranges.names.full(ranges.name[parents[-1]])
+        thread = ranges.trace.threads[ranges.thread[row]]
+        cause.thread = thread.name or str(thread.tid)
+
+
+def _overlaps(ranges: Ranges, rows: Array, start: int, end: int) -> Array:
+    overlaps: Array = np.minimum(ranges.end[rows], end) - np.maximum(ranges.start[rows], start)
+    return overlaps
+
+
+def _generation(ranges: Ranges, row: int) -> int | None:
+    if not ranges.data_size[row]:
+        return None
+    generation = fields_of(ranges.attributes(np.array([row]))[0]).get("generation")
+    return generation if isinstance(generation, int) else None
+
+
+def _busy_with(ranges: Ranges, stage: int, start: int, end: int) -> str | None:
+    """What the stage's thread did instead, if one name filled most of the wait."""
+    rows = np.flatnonzero(
+        (ranges.thread == ranges.thread[stage])
+        & (ranges.scope == Scope.THREAD)
+        & (ranges.end > start)
+        & (ranges.end <= end)
+    )
+    filled = sums(ranges.name[rows], _overlaps(ranges, rows, start, end), len(ranges.names))
+    return ranges.names.full(int(filled.argmax())) if 2 * filled.max() > end - start else None

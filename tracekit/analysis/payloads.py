@@ -1,0 +1,142 @@
+"""Finds the payload values that set some instances apart from the typical ones."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+
+from tracekit.reading.arrays import Array
+from tracekit.reading.packed import Attributes, Scalar
+
+from .groups import largest_of_each
+from .members import Members
+from .table import Ranges
+
+_FALSE_FINDINGS = 0.01  # the chance, over all the keys tried, of naming one that is unrelated
+_LEAST_SEPARATION = 0.4  # of 1, which is when no slow and no typical instance look alike
+_MOST_FINDINGS = 2
+_FEWEST_TYPICAL = 4
+
+
+class Finding(msgspec.Struct):
+    """A key of the payload of `channel.name`, with its median or commonest value on each side."""
+
+    channel: str
+    name: str
+    key: str
+    slow: Scalar
+    typical: Scalar | None
+
+
+class Payloads:
+    """The values that each instance carries: its own, and its longest member's of each name."""
+
+    def __init__(self, ranges: Ranges, roots: Array, members: Members) -> None:
+        self._names, self._root_name = ranges.names, int(ranges.name[roots[0]])
+        members = members.take(ranges.name[members.row] != self._root_name)
+        instance = np.concatenate([np.arange(len(roots)), members.instance])
+        row = np.concatenate([roots, members.row])
+        instance, row = instance[ranges.data_size[row] > 0], row[ranges.data_size[row] > 0]
+        pair = instance * len(ranges.names) + ranges.name[row]
+        longest = largest_of_each(pair, ranges.end[row] - ranges.start[row])
+        longest = longest[np.argsort(ranges.begin[row[longest]], kind="stable")]
+        instance, row = instance[longest], row[longest]
+        values: dict[tuple[int, str], dict[int, Scalar]] = defaultdict(dict)
+        for number, name, attributes in zip(
+            instance.tolist(), ranges.name[row].tolist(), ranges.attributes(row), strict=True
+        ):
+            for key, value in fields_of(attributes).items():
+                values[name, key][number] = value
+        self._values = {key: each for key, each in values.items() if not _is_serial(each)}
+
+    def telling(self, slow: Sequence[int], typical: Sequence[int], suspect: int) -> list[Finding]:
+        """The best findings, each key once. Of equals, the instance's and the suspect's lead."""
+        if len(typical) < _FEWEST_TYPICAL:
+            return []
+        scored = []
+        chance = _FALSE_FINDINGS / max(len(self._values), 1)
+        for (name, key), values in self._values.items():
+            if 2 * len(values) < len(slow):
+                continue
+            sides = [values.get(each) for each in slow], [values.get(each) for each in typical]
+            if found := _by_size(*sides, chance) or _by_value(*sides, chance):
+                separation, slow_value, typical_value = found
+                rank = round(separation, 1), name == self._root_name, name == suspect
+                names = self._names.channel[name], self._names.name[name]
+                scored.append((rank, Finding(*names, key, slow_value, typical_value)))
+        best: dict[str, Finding] = {}
+        for _, finding in sorted(scored, key=lambda each: each[0], reverse=True):
+            best.setdefault(finding.key, finding)
+        return list(best.values())[:_MOST_FINDINGS]
+
+
+def fields_of(attributes: Attributes) -> dict[str, Scalar]:
+    """A range's values under the keys that `dump` gives them, and the type of its exception."""
+    fields: dict[str, Scalar] = {}
+    for key in ("payload", "end_payload", "error"):
+        value = getattr(attributes, key)
+        if isinstance(value, dict):
+            fields |= value
+        elif value is not None:
+            fields[key] = value
+    return fields
+
+
+_Values = Sequence[Scalar | None]
+_Found = tuple[float, Scalar, Scalar | None] | None
+
+
+def _numbers(values: _Values) -> list[float]:
+    numbers = (each for each in values if isinstance(each, int | float))
+    return [each for each in numbers if not isinstance(each, bool) and math.isfinite(each)]
+
+
+def _is_serial(values: dict[int, Scalar]) -> bool:
+    """A frame number or a timestamp would seem to explain any slowness that comes in a burst."""
+    numbers = _numbers(list(values.values()))
+    return len(numbers) == len(values) > 4 and all(a < b for a, b in pairwise(numbers))
+
+
+def _by_size(slow_values: _Values, typical_values: _Values, chance: float) -> _Found:
+    """Whether the slow instances' numbers are higher, or lower, than chance would make them."""
+    slow, typical = sorted(_numbers(slow_values)), sorted(_numbers(typical_values))
+    if 2 * len(slow) < len(slow_values) or len(typical) < _FEWEST_TYPICAL:
+        return None
+    middle, usual = slow[len(slow) // 2], typical[len(typical) // 2]
+    sign = 1 if middle > usual else -1
+    ordered = np.sort(sign * np.array(typical, float))
+    less = np.searchsorted(ordered, sign * np.array(slow, float))
+    separation = 2 * float(less.mean()) / len(typical) - 1
+    # If size meant nothing, each surprise would be exponential. The test is Chernoff's bound.
+    surprise = -float(np.log(1 - less / (len(typical) + 1)).mean())
+    unlikely = surprise > 1 and len(slow) * (surprise - 1 - math.log(surprise)) > -math.log(
+        chance / 2
+    )
+    # One instance can never be unlikely enough by rank, but it can be far outside all the others.
+    width = typical[-1] - typical[0]
+    far = min(slow) > typical[-1] + 3 * width or max(slow) < typical[0] - 3 * width
+    if separation >= _LEAST_SEPARATION and (unlikely or far):
+        return separation, middle, usual
+    return None
+
+
+def _by_value(slow: _Values, typical: _Values, chance: float) -> _Found:
+    """Whether one value is commoner among the slow instances than chance would make it."""
+    value, count = Counter(slow).most_common(1)[0]
+    others = Counter(typical)
+    share, usual_share = count / len(slow), (others[value] + 1) / (len(typical) + 2)
+    if value is None or share - usual_share < _LEAST_SEPARATION:
+        return None
+    divergence = share * math.log(share / usual_share)
+    if share < 1:
+        divergence += (1 - share) * math.log((1 - share) / (1 - usual_share))
+    never_seen = len(others) == 1 and not others[value]
+    if not never_seen and len(slow) * divergence < -math.log(chance / (len(others) + 1)):
+        return None
+    del others[value]
+    return share - usual_share, value, others.most_common(1)[0][0]

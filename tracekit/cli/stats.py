@@ -1,0 +1,68 @@
+"""`tracekit stats`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from .answers import Patterns, Top, names_checked, omitted_rows, print_lines, row_limit
+from .common import Json, UsageError, print_json, print_table
+from .traces import Channels, Files, From, Last, To, describe_extent, open_trace, progress_bar
+
+_TIMES = ("total", "self", "mean", "p50", "p90", "p99", "max", "period", "jitter")
+_SORT_FIELDS = {time: f"{time}_ns" for time in _TIMES} | {
+    field: field for field in ("count", "overruns", "errors", "unfinished", "name")
+}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(stats)
+
+
+def stats(
+    files: Files,
+    sort: Annotated[
+        str, typer.Option("--sort", metavar="COLUMN", help=f"One of {', '.join(_SORT_FIELDS)}.")
+    ] = "total",
+    patterns: Patterns = None,
+    channels: Channels = None,
+    top: Top = None,
+    last: Last = None,
+    start: From = None,
+    end: To = None,
+    as_json: Json = False,
+) -> None:
+    """Show counts, times and percentiles of ranges, flows and counters."""
+    field = _SORT_FIELDS.get(sort.strip().lower().removesuffix("_ns"))
+    if field is None:
+        raise UsageError(f"--sort: '{sort}' is not one of {', '.join(_SORT_FIELDS)}")
+
+    from tracekit.analysis import wording
+    from tracekit.analysis.stats import compute_stats
+    from tracekit.analysis.table import load_everything
+
+    with progress_bar() as progress, names_checked():
+        trace = open_trace(
+            files, last=last, start=start, end=end, channels=channels, progress=progress
+        )
+        # Children on other channels still count against self time, so all channels are read.
+        shown, trace.channels = trace.channels, None
+        result = compute_stats(
+            *load_everything(trace),
+            patterns=patterns or (),
+            channels=shown,
+            sort=field,
+            top=row_limit(top, as_json),
+        )
+    if as_json:
+        print_json(result)
+        return
+    for table in wording.stats_tables(result):
+        print_table(table.headings, table.rows)
+        print()
+    extent = describe_extent(trace)
+    print_lines(
+        [*omitted_rows(result.omitted), f"{extent[0].upper()}{extent[1:]}."]
+        + (wording.caveats(result) or ["Nothing was lost."])
+    )
