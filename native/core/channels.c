@@ -2,7 +2,7 @@
  * entry is complete before the count that admits it, so readers need no lock. */
 #include "core.h"
 
-enum { MAX_CATEGORIES = 256, FIRST_NAMED_CATEGORY = 1 << 30 };
+enum { MAX_CATEGORIES = TK_MAX_CATEGORIES, FIRST_NAMED_CATEGORY = 1 << 30 };
 
 static struct channel {
     char name[CHANNEL_NAME_BYTES];

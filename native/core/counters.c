@@ -12,12 +12,23 @@ static uint32_t counter_count;
 /* Stands in for each counter that there is no room for. */
 static struct tk_counter_state no_room = {.info.attrs.level = TK_LEVEL_CRITICAL};
 
+/* A fixed-point number as a fraction of its type's largest. */
+static tk_value normalize(tk_value value) {
+    if (value.type == TK_VALUE_U64) return tk_f64((double)value.as.u64 / (double)UINT64_MAX);
+    if (value.type == TK_VALUE_U32) return tk_f64((double)value.as.u64 / UINT32_MAX);
+    if (value.type == TK_VALUE_I64) return tk_f64((double)value.as.i64 / (double)INT64_MAX);
+    if (value.type == TK_VALUE_I32)
+        return tk_f64((double)MAX_OF(value.as.i64, -INT32_MAX) / INT32_MAX);
+    return value.type == TK_VALUE_BOOL ? tk_f64(value.as.i64 != 0) : value;
+}
+
 /* Samples and limits have three types, whatever they were given as. */
-static tk_value widen(tk_value value) {
+static tk_value widen(const tk_counter_attrs *attrs, tk_value value) {
     static const uint32_t wide[] = {[TK_VALUE_I64] = TK_VALUE_I64, [TK_VALUE_I32] = TK_VALUE_I64,
                                     [TK_VALUE_U32] = TK_VALUE_I64, [TK_VALUE_BOOL] = TK_VALUE_I64,
                                     [TK_VALUE_U64] = TK_VALUE_U64, [TK_VALUE_F64] = TK_VALUE_F64,
                                     [TK_VALUE_F32] = TK_VALUE_F64};
+    if (UNLIKELY(attrs->flags & TK_COUNTER_NORMALIZE)) value = normalize(value);
     value.type = value.type < COUNT_OF(wide) ? wide[value.type] : TK_VALUE_NONE;
     return value;
 }
@@ -71,13 +82,13 @@ tk_counter_t tk_core_counter(tk_channel_t channel, struct text name,
     tk_counter_attrs attrs = TK_COUNTER_ATTRS_INIT;
     if (given && given->size >= sizeof attrs) attrs = *given;
     if (!name.bytes || !tk_channel_name(channel) || (given && given->size < sizeof attrs) ||
-        attrs.time_scope > TK_TIME_SINCE_START || !isfinite(attrs.scale)) {
+        attrs.time_scope > TK_TIME_SINCE_START || !isfinite(attrs.scale) || attrs.scale == 0) {
         tk_core_lost(LOST_BAD_CALL, 1);
         return NULL;
     }
     attrs.size = sizeof attrs;
-    attrs.min = widen(attrs.min);
-    attrs.max = widen(attrs.max);
+    attrs.min = widen(&attrs, attrs.min);
+    attrs.max = widen(&attrs, attrs.max);
     struct tk_counter_state wanted = {
         .info = {sizeof wanted.info, TK_VERSION, .channel = channel, .attrs = attrs},
         .is_truncated = name.size > TK_NAME_BYTES};
@@ -108,11 +119,12 @@ INLINE void send_sample(struct thread *thread, tk_counter_t counter, tk_value va
     const tk_counter_info *info = &counter->info;
     uint32_t backends = thread->backends & ~skipped_backends;
     if (UNLIKELY(counter == &no_room)) {
-        tk_core_lost(LOST_TOO_MANY_COUNTERS, 1);
+        if (backends) tk_core_lost(LOST_TOO_MANY_COUNTERS, 1);
         return;
     }
     if (!backends || !thread_records(thread, info->channel, info->attrs.level)) return;
-    tk_counter_sample sample = {sizeof sample, TK_VERSION, .counter = info, .value = widen(value)};
+    tk_counter_sample sample = {sizeof sample, TK_VERSION, .counter = info,
+                                .value = widen(&info->attrs, value)};
     if (sample.value.type == TK_VALUE_NONE) {
         tk_core_lost(LOST_BAD_VALUE, 1);
         return;

@@ -1,17 +1,28 @@
 /* How to write a backend: one constant table of functions, the same that the built-in ones fill.
  * A plug-in exports it as `tk_plugin`; a program passes it to tk_add_backend().
  *
- * Threads.  Event functions run on the thread that made the call, many at once, with no lock held
- *   and perhaps without the GIL. They should not block, and must not make tracing calls. Pointers
- * in their arguments are good only during the call. `start`, `stop` and `is_wanted` run one at a
- * time. Pairing.  Each `begin` gets one `end`, whatever happens to the filter or to the list of
- * backends in between. A thread-scope range of a backend with a STACK flag ends on its own thread,
- * in stack order; any other range may end on any thread, in any order. Fork.  A child inherits no
- * open ranges and gets no `stop`. Its first tracing call runs `start` again, on memory copied from
- * the parent at an arbitrary moment. Shutdown.  `stop` runs at tk_shutdown(), at a normal exit, and
- * when the backend is configured away; never after a crash. Other threads may still be inside event
- * functions, and deliver the ends that they owe at their next tracing call, so `stop` must free
- * nothing that those use. A plug-in is never unloaded, and `start` may follow `stop`. */
+ * Threads
+ * - Event functions run on the thread that made the call, many at once, and perhaps without the
+ *   GIL. They should not block or change errno, and must not make tracing calls.
+ * - Pointers in their arguments are good only during the call.
+ * - `start`, `stop` and `is_wanted` run one at a time. Other threads' tracing calls may wait for
+ *   them, so they must not wait for a thread that traces.
+ *
+ * Pairing
+ * - Each `begin` gets one `end`, whatever happens to the filter or the list of backends in between.
+ * - With a STACK flag, a thread-scope range ends on its own thread, in stack order. Any other range
+ *   may end on any thread, in any order.
+ *
+ * Fork
+ * - A child inherits no open ranges and gets no `stop` for its parent's `start`.
+ * - Its first tracing call runs `start` again, on memory copied at an arbitrary moment.
+ *
+ * Shutdown
+ * - `stop` runs at tk_shutdown(), at a normal exit, and when the backend is configured away; never
+ *   after a crash.
+ * - Other threads may still be inside event functions, and ends that are owed come later, so `stop`
+ *   must free nothing that those use.
+ * - A plug-in is never unloaded, and `start` may follow `stop`. */
 #ifndef TRACEKIT_BACKEND_H
 #define TRACEKIT_BACKEND_H
 
@@ -94,14 +105,15 @@ typedef struct tk_counter_info {
     tk_counter_attrs attrs;
 } tk_counter_info;
 
-enum { TK_MAX_COUNTERS = 4096 };
+/* Named categories have numbers that differ modulo TK_MAX_CATEGORIES. */
+enum { TK_MAX_COUNTERS = 4096, TK_MAX_CATEGORIES = 256 };
 
 typedef struct tk_counter_sample {
     uint32_t size;
     uint32_t version;
     const tk_counter_info *counter;
     uint64_t time;
-    tk_value value; /* I64, U64 or F64 */
+    tk_value value; /* I64, U64 or F64; already a fraction with TK_COUNTER_NORMALIZE */
     double total;   /* of a delta counter: the sum so far, this sample included */
 } tk_counter_sample;
 
@@ -122,12 +134,13 @@ typedef struct tk_backend {
     const char *name;
     uint32_t flags;
     void *context;
-    /* Returns 0, or -1 with the cause and the cure in `error`. Runs again, with no `stop` between,
-     * when a setting whose name starts with the backend's is given anew. */
+    /* Returns 0, or -1 with the cause and the cure in `error`. A built-in backend's runs again,
+     * with no `stop` between, when a setting whose name starts with the backend's is given anew. */
     int (*start)(void *context, tk_error *error);
     void (*stop)(void *context);
     void (*flush)(void *context);
-    /* Whether to turn on when TRACEKIT_BACKENDS is not set. Asked of built-in backends only. */
+    /* Whether anything listens; asked when recording starts and at each tk_configure(). On 0 the
+     * backend is off, with no message. A built-in one that says 1 is on without being named. */
     int (*is_wanted)(void *context);
     /* `end` gets what `begin` stored in `cookie`. */
     void (*begin)(void *context, const tk_event *range, uint64_t *cookie);
@@ -155,7 +168,7 @@ TK_API(const char *, tk_backend_setting(const char *name), NULL)
 /* For event functions: counts events that the backend could not deliver. */
 TK_API(void, tk_backend_lost(uint64_t events), )
 /* Copies text as valid, terminated UTF-8, with '?' for each NUL or bad byte, cut at a character
- * boundary to fit `capacity`. Returns its length. */
+ * boundary to fit `capacity`. `out` may be `text`. Returns its length. */
 TK_API(size_t, tk_clean_text(char *out, size_t capacity, const char *text, size_t size), 0)
 
 #ifdef TRACEKIT_DISABLE
