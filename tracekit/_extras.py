@@ -16,6 +16,7 @@ def needs_extra(extra: str, job: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        package = (error.name or extra).partition(".")[0]
         raise MissingExtraError(
-            f"{job} needs {error.name}: pip install 'tracekit-recorder[{extra}]'"
+            f"{job} needs {package}: pip install 'tracekit-recorder[{extra}]'"
         ) from error

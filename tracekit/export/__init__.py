@@ -4,7 +4,8 @@
 |---|---|
 | chrome, perfetto, parquet, text | a format each: `write(trace, batches, file)` |
 | names, lanes, arrows, arguments | what the two timeline formats share |
-| digits | numbers as text, in bulk |
+| perfetto_tracks | the protobuf format's track descriptors |
+| fields, json_values | numbers and values as bytes, in bulk |
 """
 
 from __future__ import annotations

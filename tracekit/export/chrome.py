@@ -17,11 +17,11 @@ from tracekit.reading.batch import Batch
 from tracekit.reading.format import Flag, Kind, Scope
 from tracekit.reading.trace import Trace
 
-from . import digits, names
+from . import fields, names
 from .arguments import arguments, has_more_than_flow
 from .arrows import SeenFlows, arrow_ids, is_joined
 from .json_values import encode, encode_each
-from .lanes import Lanes
+from .lanes import Lanes, is_in_task, is_on_thread
 
 # Tasks have the async ids below this.
 _FIRST_RANGE_ID = 1 << 32
@@ -57,8 +57,7 @@ class _Writer:
     def add(self, batch: Batch) -> None:
         is_range = batch.kind == Kind.END
         on_gpu = batch.scope == Scope.GPU
-        on_thread = is_range & (batch.scope == Scope.THREAD) & (batch.task == 0)
-        on_thread &= ~batch.has(Flag.CROSSED)
+        on_thread = is_on_thread(batch)
         is_first = np.zeros(len(batch), bool)
         if (joined := is_joined(batch)).any():
             is_first[joined] = self._flows.add(batch.flow[joined])
@@ -97,25 +96,26 @@ class _Writer:
         self._file.write(b"" if self._is_first else b"}")
 
     def _add_thread_ranges(self, ranges: Batch, tails: list[list[bytes]]) -> None:
-        durations = digits.microseconds(ranges.end - ranges.start)
+        durations = fields.microseconds(ranges.end - ranges.start)
         times = self._times(ranges.start, b',"dur":', *durations)
         self._emit(self._heads(ranges, b"X"), times, *tails)
 
     def _add_async_ranges(self, ranges: Batch, tails: list[list[bytes]]) -> None:
         """A task's ranges share an id, and so nest. Every other has its own."""
-        in_task = (ranges.scope <= Scope.TASK) & (ranges.task != 0) & ~ranges.has(Flag.CROSSED)
-        ids = np.where(in_task, ranges.task, self._next_range_id + np.arange(len(ranges)))
+        ids = np.where(
+            is_in_task(ranges), ranges.task, self._next_range_id + np.arange(len(ranges))
+        )
         self._next_range_id += len(ranges)
-        id_fields = b',"id2":{"local":"0x', digits.hexadecimal(ids)[:, 6:], b'"}'
+        id_fields = b',"id2":{"local":"0x', fields.hexadecimal(ids)[:, 6:], b'"}'
         begins = self._heads(ranges, b"b"), self._times(ranges.start, *id_fields)
         self._emit(*begins, *tails, self._heads(ranges, b"e"), self._times(ranges.end, *id_fields))
 
     def _add_gpu_ranges(self, ranges: Batch, tails: list[list[bytes]]) -> None:
         tids, starts = self._place_on_gpu(ranges)
-        ids = digits.whole(self._launches + np.arange(len(ranges)))
+        ids = fields.whole(self._launches + np.arange(len(ranges)))
         self._launches += len(ranges)
-        tid = b',"tid":', digits.whole(tids)
-        durations = digits.microseconds(np.maximum(ranges.end - starts, 0))
+        tid = b',"tid":', fields.whole(tids)
+        durations = fields.microseconds(np.maximum(ranges.end - starts, 0))
         launches = [names.launch(name) for name in ranges.labels.name]
         self._emit(
             self._heads(ranges, b"i", launches),
@@ -136,8 +136,8 @@ class _Writer:
         """
         tids, starts = [], []
         processes = self._trace.process_of[ranges.thread]
-        fields = processes, ranges.device, ranges.stream, ranges.start, ranges.end
-        columns = [field.tolist() for field in fields]
+        arrays = processes, ranges.device, ranges.stream, ranges.start, ranges.end
+        columns = [array.tolist() for array in arrays]
         for process, device, stream, start, end in zip(*columns, strict=True):
             lane = self._gpu_lanes[process, device, stream].place(start, end, stream)
             spare = names.FIRST_SPARE_ID * 2 + len(self._gpu_tids)
@@ -186,17 +186,14 @@ class _Writer:
         result: list[bytes] = heads[rows].tolist()
         return result
 
-    def _times(self, times: Array, *more: bytes | Array) -> list[bytes]:
-        return digits.rows(*digits.microseconds(np.maximum(times - self._trace.start_ns, 0)), *more)
+    def _times(self, times: Array, *more: fields.Field) -> list[bytes]:
+        return fields.rows(*fields.microseconds(np.maximum(times - self._trace.start_ns, 0)), *more)
 
     def _emit(self, *columns: Sequence[bytes]) -> None:
-        """Writes the first piece of every column, then the second, and so on."""
-        pieces = [b""] * (len(columns) * len(columns[0]))
-        for position, column in enumerate(columns):
-            pieces[position :: len(columns)] = column
-        if self._is_first and pieces:
-            pieces[0], self._is_first = pieces[0].removeprefix(b"},"), False
-        self._file.write(b"".join(pieces))
+        text = fields.interleave(*columns)
+        if self._is_first and text:
+            text, self._is_first = text.removeprefix(b"},"), False
+        self._file.write(text)
 
 
 def _arrows(ranges: Batch, is_first: Array) -> list[list[bytes]]:
@@ -207,8 +204,8 @@ def _arrows(ranges: Batch, is_first: Array) -> list[list[bytes]]:
     column = np.full(len(ranges), b"", object)
     for rows, ends in ((joined & is_first, b""), (joined & ~is_first, b',"flow_in":true')):
         if rows.any():
-            ids = digits.hexadecimal(arrow_ids(ranges.flow[rows]))
-            column[rows] = objects(digits.rows(b',"bind_id":"0x', ids, b'","flow_out":true' + ends))
+            ids = fields.hexadecimal(arrow_ids(ranges.flow[rows]))
+            column[rows] = objects(fields.rows(b',"bind_id":"0x', ids, b'","flow_out":true' + ends))
     return [column.tolist()]
 
 

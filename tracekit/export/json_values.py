@@ -1,26 +1,31 @@
-"""JSON that is strict, and whose numbers Perfetto's importer reads rightly.
+"""JSON that is strict, and that Perfetto's importer reads rightly.
 
-That importer wraps integers past int64 and fractions of 19 digits or more, and it does not know
-surrogate escapes. msgspec writes raw UTF-8, so only numbers need care.
+That importer wraps integers past int64 and fractions of 19 digits or more, and takes the quote
+after an escaped backslash to be escaped itself. It does not know surrogate escapes either, but
+msgspec writes raw UTF-8.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 import msgspec
 
 _ENCODER = msgspec.json.Encoder()
-encode = _ENCODER.encode
-
 _SHAPES = bytes.maketrans(b"123456789", b"0" * 9)
 _LONG_NUMBER = b"0" * 19
+_ESCAPE = re.compile(rb'(\\\\(?="))|\\.')
+
+
+def encode(value: object) -> bytes:
+    return _mend_backslashes(_ENCODER.encode(value))
 
 
 def encode_each(values: Sequence[object]) -> list[bytes]:
-    """Encodes scalars and dicts that hold no None. A number that JSON cannot carry becomes text."""
-    joined = _ENCODER.encode_lines(values)
+    """Encodes scalars and dicts that hold no None, with `showable` numbers."""
+    joined = _mend_backslashes(_ENCODER.encode_lines(values))
     lines = joined.split(b"\n")[:-1]
     shapes = joined.translate(_SHAPES)
     if _is_suspect(shapes):
@@ -30,6 +35,19 @@ def encode_each(values: Sequence[object]) -> list[bytes]:
     return lines
 
 
+def showable(value: object) -> object:
+    """The value, or text for a number that a viewer would show wrongly or not at all."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return str(value) if isinstance(value, int) and value >= 2**63 else value
+
+
+def _mend_backslashes(text: bytes) -> bytes:
+    if b"\\" not in text:
+        return text
+    return _ESCAPE.sub(lambda found: rb"\u005c" if found[1] else found[0], text)
+
+
 def _is_suspect(shape: bytes) -> bool:
     return _LONG_NUMBER in shape or b"null" in shape
 
@@ -37,11 +55,6 @@ def _is_suspect(shape: bytes) -> bool:
 def _safe(value: object) -> object:
     if isinstance(value, dict):
         return {key: _safe(item) for key, item in value.items()}
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-        if 0 < abs(value) < 0.1:
-            return msgspec.Raw(f"{value:.16e}")
-    if isinstance(value, int) and value >= 2**63:
-        return str(value)
-    return value
+    if isinstance(value, float) and 0 < abs(value) < 0.1:
+        return msgspec.Raw(f"{value:.16e}")
+    return showable(value)

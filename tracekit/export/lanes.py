@@ -5,6 +5,25 @@ from __future__ import annotations
 import heapq
 from collections.abc import Hashable
 
+from tracekit.reading.arrays import Array
+from tracekit.reading.batch import Batch
+from tracekit.reading.format import Flag, Kind, Scope
+
+
+def is_on_thread(batch: Batch) -> Array:
+    """Which rows are ranges that nest on their thread's own track, and so need no lane."""
+    return _nests(batch, (batch.scope == Scope.THREAD) & (batch.task == 0))
+
+
+def is_in_task(batch: Batch) -> Array:
+    """Which rows are ranges that nest with the others of their asyncio task."""
+    return _nests(batch, (batch.scope <= Scope.TASK) & (batch.task != 0))
+
+
+def _nests(batch: Batch, rows: Array) -> Array:
+    nests: Array = rows & (batch.kind == Kind.END) & ~batch.has(Flag.CROSSED)
+    return nests
+
 
 class Lanes:
     """Numbers from 0, each reused once it is free. Ranges must come by start, outer ones first."""

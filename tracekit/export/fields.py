@@ -1,10 +1,16 @@
-"""Numbers as text, a column at a time. A field is a matrix of bytes with a row for each number."""
+"""Numbers as bytes, a column at a time."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from tracekit.reading.arrays import Array
+
+# A matrix of bytes with a row for each event, or bytes that are the same for all.
+Field: TypeAlias = Array | bytes
 
 _GROUP = 10_000
 _POWERS = np.array([1000, 100, 10, 1], np.uint16)
@@ -22,22 +28,22 @@ def _groups() -> Array:
 _GROUPS = _groups()
 
 
-def whole(numbers: Array, *, zeros: bool = False) -> Array:
-    """Numbers that are not negative, aligned right with spaces or with zeros."""
-    width = len(str(numbers.max()))
-    if width < 10:
+def whole(numbers: Array) -> Array:
+    """Numbers that are not negative, aligned right with spaces."""
+    size = len(str(numbers.max()))
+    if size < 10:
         numbers = numbers.astype(np.uint32)
-    field = np.empty((len(numbers), -(-width // 4)), np.uint32)
+    field = np.empty((len(numbers), -(-size // 4)), np.uint32)
     padded = _GROUP
     for column in reversed(range(field.shape[1])):
         rest = numbers // _GROUP
         group = (numbers - rest * _GROUP).astype(np.intp)
-        field[:, column] = _GROUPS.take(group if zeros else group + (rest == 0) * padded)
+        field[:, column] = _GROUPS.take(group + (rest == 0) * padded)
         numbers, padded = rest, 2 * _GROUP
-    return field.view(np.uint8)[:, -width:]
+    return field.view(np.uint8)[:, -size:]
 
 
-def microseconds(nanoseconds: Array) -> list[bytes | Array]:
+def microseconds(nanoseconds: Array) -> list[Field]:
     whole_part = nanoseconds // 1000
     fraction = _GROUPS.take(nanoseconds - whole_part * 1000).view(np.uint8).reshape(-1, 4)
     fraction[:, 0] = ord(".")
@@ -49,10 +55,29 @@ def hexadecimal(numbers: Array) -> Array:
     return np.frombuffer(text, np.uint8).reshape(-1, 16)
 
 
-def rows(*fields: bytes | Array) -> list[bytes]:
-    """Fields, and text that is the same in every row, side by side."""
+def varint(numbers: Array) -> Array:
+    """Protobuf's varints, padded to one width, as that encoding allows."""
+    size = max(-(-int(numbers.max()).bit_length() // 7), 1)
+    field = np.empty((len(numbers), size), np.uint8)
+    for column in range(size):
+        field[:, column] = numbers >> 7 * column
+    field |= 0x80
+    field[:, -1] &= 0x7F
+    return field
+
+
+def little_endian(numbers: Array) -> Array:
+    return np.ascontiguousarray(numbers).view(np.uint8).reshape(len(numbers), -1)
+
+
+def width(*fields: Field) -> int:
+    return sum(len(field) if isinstance(field, bytes) else field.shape[1] for field in fields)
+
+
+def rows(*fields: Field) -> list[bytes]:
+    """Each row's fields, side by side."""
     count = next(len(field) for field in fields if not isinstance(field, bytes))
-    blank = [each if isinstance(each, bytes) else b" " * each.shape[1] for each in fields]
+    blank = [field if isinstance(field, bytes) else bytes(width(field)) for field in fields]
     template = b"".join(blank)
     text = np.frombuffer(bytearray(template) * count, np.uint8).reshape(count, -1)
     column = 0
@@ -63,3 +88,11 @@ def rows(*fields: bytes | Array) -> list[bytes]:
         column += len(filler)
     result: list[bytes] = text.view(f"V{len(template)}").ravel().tolist()
     return result
+
+
+def interleave(*columns: Sequence[bytes]) -> bytes:
+    """The first item of every column, then the second, and so on."""
+    pieces = [b""] * (len(columns) * len(columns[0]))
+    for position, column in enumerate(columns):
+        pieces[position :: len(columns)] = column
+    return b"".join(pieces)

@@ -1,0 +1,186 @@
+"""Perfetto's protobuf trace format.
+
+Events' packets are framed a column at a time, with the field numbers of Perfetto's own
+definitions; building a message for each would take ten times as long.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tracekit.reading.arrays import Array, objects
+from tracekit.reading.batch import Batch
+from tracekit.reading.format import Flag, Kind, Scope
+from tracekit.reading.trace import Trace
+
+from . import fields, names
+from .arguments import arguments, has_more_than_flow
+from .arrows import arrow_ids, is_joined
+from .fields import Field
+from .json_values import showable
+from .lanes import is_on_thread
+from .perfetto_tracks import SEQUENCE, Tracks, protos, write_packet
+
+Packet, Event = protos.TracePacket, protos.TrackEvent
+_VARINT, _FIXED64, _MESSAGE = 0, 1, 2
+_VALUE_FIELDS = {bool: "bool_value", int: "int_value", float: "double_value", str: "string_value"}
+
+
+def _tag(message: Any, name: str, wire_type: int) -> bytes:
+    number = message.DESCRIPTOR.fields_by_name[name].number
+    return fields.varint(np.array([number << 3 | wire_type])).tobytes()
+
+
+def write(trace: Trace, batches: Iterable[Batch], file: BinaryIO) -> None:
+    _write_clocks(trace, file)
+    writer = _Writer(trace, file)
+    for batch in batches:
+        writer.add(batch.compact())
+    lost = [{"name": f"tracekit.lost.{k}", "int_value": v % 2**63} for k, v in trace.lost.items()]
+    if lost:
+        write_packet(file, chrome_events={"metadata": lost})
+
+
+def _write_clocks(trace: Trace, file: BinaryIO) -> None:
+    """Times count from the trace's start, as in JSON. This ties them to the system's clocks."""
+    clocks = {
+        protos.BUILTIN_CLOCK_BOOTTIME: 0,
+        protos.BUILTIN_CLOCK_MONOTONIC: trace.start_ns,
+        protos.BUILTIN_CLOCK_REALTIME: trace.start_ns + trace.wall_offset_ns,
+    }
+    known = [{"clock_id": clock, "timestamp": time} for clock, time in clocks.items() if time >= 0]
+    write_packet(file, clock_snapshot={"clocks": known})
+
+
+class _Writer:
+    def __init__(self, trace: Trace, file: BinaryIO) -> None:
+        self._base, self._file = trace.start_ns, file
+        self._tracks = Tracks(trace, file)
+        self._launches = 0
+
+    def add(self, batch: Batch) -> None:
+        self._intern(batch)
+        for kind, add in (
+            (Kind.END, self._add_ranges),
+            (Kind.MARK, self._add_marks),
+            (Kind.SAMPLE, self._add_samples),
+        ):
+            if (rows := batch.kind == kind).any():
+                add(batch.take(rows))
+
+    def _intern(self, batch: Batch) -> None:
+        """Names are numbered anew for each batch: its labels, and then their launches."""
+        titles = dict(enumerate(batch.labels.name, 1))
+        for label in np.unique(batch.label[batch.scope == Scope.GPU]).tolist():
+            titles[len(batch.labels) + label + 1] = names.launch(batch.labels.name[label])
+        channels = enumerate(batch.labels.channel, 1)
+        interned = {
+            "event_names": [{"iid": iid, "name": name} for iid, name in titles.items()],
+            "event_categories": [{"iid": iid, "name": name} for iid, name in channels],
+        }
+        cleared = Packet.SEQ_INCREMENTAL_STATE_CLEARED
+        write_packet(self._file, sequence_flags=cleared, interned_data=interned)
+
+    def _add_ranges(self, ranges: Batch) -> None:
+        """The importer sorts by time alone, and each end follows its begin, so ties are right."""
+        tracks = self._tracks.of_threads(ranges)
+        if (in_lane := ~is_on_thread(ranges)).any():
+            tracks[in_lane] = self._tracks.of_lanes(ranges.take(in_lane))
+        tails = _annotations(ranges)
+        if (joined := is_joined(ranges)).any():
+            tails[joined] += objects(fields.rows(*_arrow(arrow_ids(ranges.flow[joined]))))
+        if (on_gpu := ranges.scope == Scope.GPU).any():
+            ids = self._add_launches(ranges.take(on_gpu))
+            tails[on_gpu] += objects(fields.rows(*_arrow(ids, "terminating_flow_ids")))
+        begins = self._packets(Event.TYPE_SLICE_BEGIN, ranges.start, tracks, _named(ranges), tails)
+        ends = self._packets(Event.TYPE_SLICE_END, ranges.end, tracks, [])
+        self._file.write(fields.interleave(*begins, *ends))
+
+    def _add_launches(self, ranges: Batch) -> Array:
+        ids = self._launches + 1 + np.arange(len(ranges))
+        self._launches += len(ranges)
+        more = _named(ranges, len(ranges.labels)) + _arrow(ids)
+        tracks = self._tracks.of_threads(ranges)
+        packets = self._packets(Event.TYPE_INSTANT, ranges.launch, tracks, more)
+        self._file.write(fields.interleave(*packets))
+        return ids
+
+    def _add_marks(self, marks: Batch) -> None:
+        tracks, tails = self._tracks.of_threads(marks), _annotations(marks)
+        packets = self._packets(Event.TYPE_INSTANT, marks.start, tracks, _named(marks), tails)
+        self._file.write(fields.interleave(*packets))
+
+    def _add_samples(self, samples: Batch) -> None:
+        samples = samples.take(np.isfinite(samples.totals()))
+        if not len(samples):
+            return
+        tag = _tag(Event, "double_counter_value", _FIXED64)
+        value: list[Field] = [tag, fields.little_endian(samples.totals())]
+        tracks = self._tracks.of_counters(samples)
+        packets = self._packets(Event.TYPE_COUNTER, samples.start, tracks, value)
+        self._file.write(fields.interleave(*packets))
+
+    def _packets(
+        self, sort: int, times: Array, tracks: Array, more: list[Field], tails: Array | None = None
+    ) -> list[list[bytes]]:
+        """Columns to interleave. `more` and `tails` are further fields of each TrackEvent."""
+        event: list[Field] = [
+            Event(type=sort).SerializeToString() + _tag(Event, "track_uuid", _VARINT),
+            fields.varint(tracks),
+            *more,
+        ]
+        columns = [] if tails is None or not any(tails) else [tails.tolist()]
+        sizes = np.array(list(map(len, columns[0]))) if columns else np.zeros(len(times), np.int64)
+        flags = Packet.SEQ_NEEDS_INCREMENTAL_STATE
+        packet: list[Field] = [
+            Packet(trusted_packet_sequence_id=SEQUENCE, sequence_flags=flags).SerializeToString(),
+            _tag(Packet, "timestamp", _VARINT),
+            fields.varint(np.maximum(times - self._base, 0)),
+            _tag(Packet, "track_event", _MESSAGE),
+            fields.varint(sizes + fields.width(*event)),
+            *event,
+        ]
+        frame = _tag(protos.Trace, "packet", _MESSAGE), fields.varint(sizes + fields.width(*packet))
+        return [fields.rows(*frame, *packet), *columns]
+
+
+def _named(batch: Batch, name_offset: int = 0) -> list[Field]:
+    return [
+        _tag(Event, "category_iids", _VARINT),
+        fields.varint(batch.label + 1),
+        _tag(Event, "name_iid", _VARINT),
+        fields.varint(batch.label + 1 + name_offset),
+    ]
+
+
+def _arrow(ids: Array, field: str = "flow_ids") -> list[Field]:
+    return [_tag(Event, field, _FIXED64), fields.little_endian(ids)]
+
+
+def _annotations(batch: Batch) -> Array:
+    """Each row's arguments, as fields of a TrackEvent."""
+    encoded = np.full(len(batch), b"", object)
+    rows = has_more_than_flow(batch) | batch.has(Flag.FLOW)
+    encoded[rows] = objects(map(_encode, arguments(batch.take(rows))))
+    return encoded
+
+
+def _encode(values: dict[str, Any]) -> bytes:
+    event = Event()
+    _annotate(event.debug_annotations, values)
+    encoded: bytes = event.SerializeToString()
+    return encoded
+
+
+def _annotate(annotations: Any, values: dict[str, Any]) -> None:
+    for key, value in values.items():
+        annotation = annotations.add()
+        annotation.name = key
+        if type(value) is dict:
+            _annotate(annotation.dict_entries, value)
+        else:
+            value = showable(value)
+            setattr(annotation, _VALUE_FIELDS[type(value)], value)
