@@ -1,7 +1,8 @@
 """The `tracekit` command, and the one place where errors become exit codes.
 
 Each module of this package that has `register(app)` adds its commands. All are imported at every
-start, so they import NumPy, msgspec and rich only inside their commands.
+start, so they import NumPy, msgspec and rich only inside their commands. A module whose name starts
+with an underscore is left for its command to import.
 """
 
 from __future__ import annotations
@@ -32,6 +33,8 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_options)
     for found in pkgutil.iter_modules(__path__):
+        if found.name.startswith("_"):
+            continue
         module = importlib.import_module(f"{__name__}.{found.name}")
         if hasattr(module, "register"):
             module.register(app)
@@ -47,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
+        sys.exit(1)  # as typer does when the pipe closes inside a command
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except UserError as error:

@@ -1,0 +1,1 @@
+command -v chromium >/dev/null || apt_install chromium # shows Perfetto's UI and the report
