@@ -25,6 +25,12 @@ def format_duration(nanoseconds: float) -> str:
     return f"{nanoseconds:.0f} ns"
 
 
+def format_size(size: int) -> str:
+    """Bytes, as in `1.5 MiB`."""
+    unit, shift = ("GiB", 30) if size >> 30 else ("MiB", 20) if size >> 20 else ("KiB", 10)
+    return f"{size / 2**shift:.4g} {unit}"
+
+
 def format_wall_time(unix_ns: int) -> str:
     """Local time in ISO 8601, which `--from` and `--to` accept."""
     seconds, nanoseconds = divmod(unix_ns, 10**9)

@@ -134,8 +134,6 @@ int copy_commit(struct copy *copy, const struct follower *follower, uint64_t mis
     header->adjustment = source->adjustment;
     memcpy(header->retired_losses, source->retired_losses, sizeof header->retired_losses);
     header->retired_losses[LOST_RECORD_BEHIND] += missed;
-    /* A range that the copy shows as open may have ended since the scan. */
-    header->copied_at = source->flags & FILE_IS_COPY ? source->copied_at : follower->scanned_at;
     header_seal(header);
     size_t first = copy->first_changed_state, size = sizeof *copy->states;
     if (copy_processes(copy, follower, error) ||

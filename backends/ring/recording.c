@@ -15,7 +15,8 @@ struct tk_core_recording {
     struct copy part;
     uint32_t passes;
     uint64_t overwritten_at_start;
-    uint64_t too_old; /* events that the first pass found already overwritten */
+    uint64_t too_old;     /* events that the first pass found already overwritten */
+    uint64_t newest_time; /* in all that has been taken */
     tk_core_tally tally;
 };
 
@@ -80,7 +81,9 @@ int tk_core_recording_start_part(struct tk_core_recording *recording, int fd, co
         return fail(error, "%llu KiB is too small for a part of %s", (unsigned long long)size >> 10,
                     follower->source);
     bool is_first = !part->states;
-    uint64_t complete_from = is_first ? source->overwritten_until : follower->scanned_at;
+    uint64_t complete_from = is_first
+                                 ? source->overwritten_until
+                                 : MAX_OF(part->header.overwritten_until, recording->newest_time);
     copy_end(part);
     if (copy_begin(part, follower, fd, path, (uint32_t)MIN_OF(chunks, MOST_PART_CHUNKS), error))
         return -1;
@@ -123,6 +126,7 @@ static int finish_pass(struct tk_core_recording *recording, tk_error *error) {
         if (!copy_has_room(part, news.index)) return TK_CORE_PART_IS_FULL;
         if (copy_add(part, follower, &news, error)) return -1;
         recording->tally.events += news.summary.events - taken;
+        recording->newest_time = MAX_OF(recording->newest_time, news.summary.last_time);
     }
     return 0;
 }
@@ -134,5 +138,9 @@ int tk_core_recording_catch_up(struct tk_core_recording *recording, tk_error *er
         if (scan(recording, error)) return -1;
     }
     int result = finish_pass(recording, error);
+    /* Readers take the part with the latest time as the newest, and extend open ranges to it. */
+    recording->part.header.copied_at =
+        result == 0 ? follower->scanned_at
+                    : MIN_OF(recording->newest_time, follower->scanned_at - 1);
     return commit(recording, result < 0 ? NULL : error) ? -1 : result;
 }

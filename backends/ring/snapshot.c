@@ -109,6 +109,8 @@ static int fill(struct follower *follower, int fd, const char *path, selection *
         if (follower_scan_exactly(follower, OWNED_THEN_NEWEST, error)) return -1;
         struct copy copy;
         result = copy_begin(&copy, follower, fd, path, count, error);
+        /* Not the time now: a range that the copy shows as open may end just after the scan. */
+        if (!(follower->header.flags & FILE_IS_COPY)) copy.header.copied_at = follower->scanned_at;
         if (result == 0) result = select(follower, &copy.header, argument);
         if (result == 0) result = add_chunks(&copy, follower, attempt < ATTEMPTS, error);
         if (result == 0) result = copy_commit(&copy, follower, 0, error);

@@ -1,6 +1,6 @@
 /* Budgets. The table only grows, under the lifecycle lock, and is searched without it, and only for
  * ranges that took longer than the smallest budget. */
-#include "settings.h"
+#include "state.h"
 
 enum { MAX_BUDGETS = 256 };
 
@@ -114,6 +114,7 @@ int tk_budget(tk_channel_t channel, const char *name, double seconds, tk_error *
         return fail(error, "a budget is a positive number of seconds, or 0 to remove it");
     uint64_t nanoseconds = (uint64_t)(seconds * SECOND + 0.5);
     lifecycle_lock();
+    lifecycle_load_settings(0); /* now, or TRACEKIT_BUDGETS would later win over this call */
     int result = set(tk_channel_name(channel), text_of(name), false,
                      seconds > 0 ? MAX_OF(nanoseconds, 1) : 0, error);
     lifecycle_publish();

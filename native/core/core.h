@@ -139,7 +139,7 @@ void budget_report(struct thread *thread, const tk_event *range, uint64_t budget
 
 void housekeeper_configure(uint32_t probes, uint64_t interval, bool has_budgets);
 void housekeeper_request_copy(void);
-/* Does on the calling thread what was requested and is not yet done. */
+/* On the calling thread: makes any copy that is still owed, and samples the probes. */
 void housekeeper_finish(void);
 void housekeeper_after_fork(void);
 

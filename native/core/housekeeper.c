@@ -15,7 +15,7 @@ static uint32_t wakeups;
 static uint32_t wanted_probes;
 static uint64_t probe_interval;
 static bool copy_is_wanted;
-static pthread_mutex_t copying = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t working = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 
 static void wake(void) {
     int saved_errno = errno;
@@ -29,32 +29,41 @@ void housekeeper_request_copy(void) {
     wake();
 }
 
+static void copy_after_overrun(void) {
+    char source[PATH_MAX];
+    tk_error error;
+    int fd = lifecycle_open_ring(source, &error);
+    bool has_failed = fd < 0 || ring_keep_overrun(fd, source, &error) != 0;
+    problem_set("budgets", has_failed ? error.message : NULL);
+    if (has_failed) tk_core_count_loss(LOST_OVERRUN_COPY_SKIPPED, 1);
+}
+
+static void work(uint32_t probes) {
+    /* This fails if a backend that is given a sample calls tk_flush(). */
+    if (pthread_mutex_lock(&working) != 0) return;
+    if (EXCHANGE(copy_is_wanted, false)) copy_after_overrun();
+    if (probes) probes_sample(probes);
+    pthread_mutex_unlock(&working);
+}
+
 void housekeeper_finish(void) {
-    pthread_mutex_lock(&copying);
-    if (EXCHANGE(copy_is_wanted, false)) {
-        char source[PATH_MAX];
-        tk_error error;
-        int fd = lifecycle_open_ring(source, &error);
-        bool has_failed = fd < 0 || ring_keep_overrun(fd, source, &error) != 0;
-        problem_set("budgets", has_failed ? error.message : NULL);
-        if (has_failed) tk_core_count_loss(LOST_OVERRUN_COPY_SKIPPED, 1);
-    }
-    pthread_mutex_unlock(&copying);
+    work(LOAD(wanted_probes));
 }
 
 static void *run(void *argument UNUSED) {
+    /* A batch thread that is woken does not take the processor from its waker, who is late. */
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     tk_core_name_thread(text_of("tracekit"), false);
     for (uint64_t sampled_at = 0;;) {
         uint32_t seen = LOAD_ACQUIRE(wakeups), probes = LOAD(wanted_probes);
         uint64_t interval = LOAD(probe_interval), now = clock_monotonic();
-        housekeeper_finish();
-        if (probes && (!sampled_at || now - sampled_at >= interval)) {
-            probes_sample(probes);
-            sampled_at = now;
-        }
-        uint64_t wait = sampled_at + interval - now;
-        struct timespec timeout = {(time_t)(wait / SECOND), (long)(wait % SECOND)};
-        syscall(SYS_futex, &wakeups, FUTEX_WAIT_PRIVATE, seen, probes ? &timeout : NULL, NULL, 0);
+        bool is_due = probes && (!sampled_at || now - sampled_at >= interval);
+        if (is_due) sampled_at = now;
+        work(is_due ? probes : 0);
+        uint64_t until = sampled_at + interval;
+        struct timespec deadline = {(time_t)(until / SECOND), (long)(until % SECOND)};
+        syscall(SYS_futex, &wakeups, FUTEX_WAIT_BITSET_PRIVATE, seen, probes ? &deadline : NULL,
+                NULL, FUTEX_BITSET_MATCH_ANY);
     }
     return NULL;
 }
@@ -72,5 +81,5 @@ void housekeeper_configure(uint32_t probes, uint64_t interval, bool has_budgets)
 
 void housekeeper_after_fork(void) {
     is_running = copy_is_wanted = false;
-    pthread_mutex_init(&copying, NULL);
+    working = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 }

@@ -13,23 +13,29 @@ static void sample(const char *name, const char *unit, uint32_t time_scope, uint
     tk_sample(tk_counter(TK_CHANNEL_RUNTIME, name, &attrs), tk_i64((int64_t)value));
 }
 
-/* The number that follows `key` in a small file of /proc. */
-static bool read_number(const char *path, const char *key, uint64_t *number) {
-    char text[512] = "";
+enum { PROC_TEXT_BYTES = 512 };
+
+static void read_proc(const char *part, const char *path, char text[PROC_TEXT_BYTES]) {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return false;
-    const char *found = read(fd, text, sizeof text - 1) > 0 ? strstr(text, key) : NULL;
-    close(fd);
-    if (found) *number = strtoull(found + strlen(key), NULL, 10);
-    return found;
+    ssize_t size = fd < 0 ? -1 : read(fd, text, PROC_TEXT_BYTES - 1);
+    tk_error error;
+    if (size < 0) fail(&error, "cannot read %s: %m", path);
+    problem_set(part, size < 0 ? error.message : NULL);
+    text[MAX_OF(size, 0)] = '\0';
+    if (fd >= 0) close(fd);
+}
+
+/* Samples the number that follows `key`, if there is one. */
+static void sample_bytes(const char *name, uint32_t time_scope, const char *text, const char *key,
+                         uint64_t scale) {
+    const char *found = strstr(text, key);
+    if (found) sample(name, "bytes", time_scope, strtoull(found + strlen(key), NULL, 10) * scale);
 }
 
 static void sample_memory(void) {
-    uint64_t pages;
-    if (read_number("/proc/self/statm", " ", &pages))
-        sample("memory.resident", "bytes", TK_TIME_POINT, pages * (uint64_t)sysconf(_SC_PAGESIZE));
-    else
-        problem_set("memory probe", "cannot read /proc/self/statm");
+    char text[PROC_TEXT_BYTES];
+    read_proc("memory probe", "/proc/self/statm", text);
+    sample_bytes("memory.resident", TK_TIME_POINT, text, " ", (uint64_t)sysconf(_SC_PAGESIZE));
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     sample("memory.minor_faults", "faults", TK_TIME_SINCE_START, (uint64_t)usage.ru_minflt);
@@ -37,17 +43,12 @@ static void sample_memory(void) {
 }
 
 static void sample_io(void) {
-    static const char *const counters[][2] = {{"rchar: ", "io.read"},
-                                              {"wchar: ", "io.written"},
-                                              {"\nread_bytes: ", "io.disk_read"},
-                                              {"\nwrite_bytes: ", "io.disk_written"}};
-    for (size_t i = 0; i < COUNT_OF(counters); i++) {
-        uint64_t bytes;
-        if (read_number("/proc/self/io", counters[i][0], &bytes))
-            sample(counters[i][1], "bytes", TK_TIME_SINCE_START, bytes);
-        else
-            problem_set("io probe", "cannot read /proc/self/io");
-    }
+    char text[PROC_TEXT_BYTES];
+    read_proc("io probe", "/proc/self/io", text);
+    sample_bytes("io.read", TK_TIME_SINCE_START, text, "rchar: ", 1);
+    sample_bytes("io.written", TK_TIME_SINCE_START, text, "wchar: ", 1);
+    sample_bytes("io.disk_read", TK_TIME_SINCE_START, text, "\nread_bytes: ", 1);
+    sample_bytes("io.disk_written", TK_TIME_SINCE_START, text, "\nwrite_bytes: ", 1);
 }
 
 void probes_sample(uint32_t probes) {

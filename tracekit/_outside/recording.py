@@ -1,0 +1,124 @@
+"""Following a ring into parts.
+
+The newest part has the output's own name. Full ones become OUT.000001, OUT.000002 and so on, and
+the oldest are removed to keep within the limit.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from tracekit._library import call, lib, path_bytes
+from tracekit.reading.files import TraceError, TraceFile
+
+from .siblings import numbered
+
+_PARTS = 8
+_FEWEST_CHUNKS = 16
+# Pauses between passes, in seconds. They aim at this share of a lap of the ring.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
+_SHARE_OF_LAP = 1 / 8
+
+
+class Recording:
+    """`events` and `missed` count over all parts, and over every ring that the path has named."""
+
+    def __init__(self, source: str, output: str, limit: int) -> None:
+        self.events = self.missed = self.parts_removed = 0
+        self.full_parts: deque[tuple[str, int]] = deque()  # with their sizes
+        self._source, self._output, self._limit = source, output, limit
+        self._descriptor: int | None = None
+        self._core: Any = None
+        self._pause = _SHORTEST_PAUSE
+        self._passed_at = time.monotonic()
+        self._counted = (0, 0)
+        ring = TraceFile(source)
+        taken = [output] if os.path.lexists(output) else numbered(output + ".")
+        if taken:
+            raise TraceError(f"{taken[0]}: exists already; name another output with -o")
+        try:
+            self._follow(ring)
+        except BaseException:
+            self.close()
+            raise
+
+    def catch_up(self) -> float:
+        """Keeps what is new, and returns how long to wait before calling again."""
+        began = time.monotonic()
+        while self._add() == lib.TK_CORE_PART_IS_FULL:
+            self._start_part()
+        turnover = lib.tk_core_recording_tally(self._core).turnover
+        lap_time = (began - self._passed_at) / turnover if turnover else float("inf")
+        self._passed_at = began
+        # It lengthens slowly, since one quiet moment says little.
+        pause = min(lap_time * _SHARE_OF_LAP, self._pause * 1.25, _LONGEST_PAUSE)
+        self._pause = max(pause, _SHORTEST_PAUSE)
+        return max(began + self._pause - time.monotonic(), 0)
+
+    def follow_new_run(self) -> bool:
+        """Moves on to a ring that has taken this one's name, if there is one."""
+        try:
+            if os.path.samestat(os.stat(self._source), self._identity):
+                return False
+            ring = TraceFile(self._source)
+        except (OSError, TraceError):
+            return False
+        if not ring.entries:  # it is still being made
+            return False
+        self.catch_up()
+        self._follow(ring)
+        return True
+
+    def close(self) -> None:
+        if self._core:
+            lib.tk_core_recording_close(self._core)
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._core = self._descriptor = None
+
+    def _follow(self, ring: TraceFile) -> None:
+        self._identity = os.stat(self._source)
+        core = call(TraceError, lib.tk_core_recording_open, path_bytes(self._source))
+        if self._core:
+            lib.tk_core_recording_close(self._core)
+        self._core, self._counted = core, (0, 0)
+        tables = ring.header.states_offset
+        smallest = tables + _FEWEST_CHUNKS * ring.header.chunk_size
+        if self._limit < 2 * smallest:
+            least = -(-2 * smallest // 1024)
+            raise ValueError(f"two parts of {self._source} need at least {least}KiB")
+        # Each part repeats the ring's tables, which should not be most of it.
+        self._part_size = max(self._limit // _PARTS, min(4 * smallest, self._limit // 2))
+        self._start_part()
+
+    def _add(self) -> int:
+        try:
+            return int(call(TraceError, lib.tk_core_recording_catch_up, self._core))
+        finally:
+            tally = lib.tk_core_recording_tally(self._core)
+            self.events += tally.events - self._counted[0]
+            self.missed += tally.missed - self._counted[1]
+            self._counted = (tally.events, tally.missed)
+
+    def _start_part(self) -> None:
+        if self._descriptor is not None:
+            name = f"{self._output}.{self.parts_removed + len(self.full_parts) + 1:06}"
+            os.rename(self._output, name)
+            self.full_parts.append((name, os.fstat(self._descriptor).st_size))
+            os.close(self._descriptor)
+            self._descriptor = None
+        while sum(size for _, size in self.full_parts) + self._part_size > self._limit:
+            with suppress(FileNotFoundError):  # someone has moved it to safety
+                os.unlink(self.full_parts.popleft()[0])
+            self.parts_removed += 1
+        self._descriptor = os.open(self._output, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        arguments = self._core, self._descriptor, path_bytes(self._output), self._part_size
+        try:
+            call(TraceError, lib.tk_core_recording_start_part, *arguments)
+        except TraceError:
+            os.unlink(self._output)
+            raise

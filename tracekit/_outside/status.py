@@ -1,0 +1,175 @@
+"""What a ring says of its processes now. The structs are the JSON of `tracekit status`."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+import msgspec
+
+from tracekit._library import lib, path_bytes
+from tracekit.reading.events import Span
+from tracekit.reading.files import TraceFile, is_trace_file
+from tracekit.reading.packed import Payload
+from tracekit.reading.threads import Process
+from tracekit.reading.trace import Trace
+
+from . import filters
+from .siblings import numbered
+
+
+class ProcessStatus(msgspec.Struct):
+    id: str
+    pid: int
+    name: str
+    alive: bool
+    shut_down: bool
+    started_ns: int | None
+    last_seen_ns: int
+    backends: list[str]
+    filter: dict[str, str]
+    adjustment: str
+    unmatched: list[str]
+    lost: dict[str, int]
+
+
+class OpenRange(msgspec.Struct):
+    """In a process that has gone, `age_ns` runs to the last that is known of the process."""
+
+    process_id: str
+    pid: int
+    tid: int
+    thread: str
+    task: int | None
+    scope: str
+    channel: str
+    name: str
+    start_ns: int
+    age_ns: int
+    flow: int | None
+    payload: Payload | None
+
+
+class RingStatus(msgspec.Struct):
+    file: str
+    size: int
+    copy: bool
+    run: str
+    host: str
+    wall_offset_ns: int
+    start_ns: int
+    newest_ns: int
+    held_ns: int
+    lost: dict[str, int]
+    adjustment: str
+    earlier_runs: list[str]
+    overrun_copies: list[str]
+    processes: list[ProcessStatus]
+    open_ranges: list[OpenRange]
+
+
+def read_status(path: str) -> tuple[RingStatus, list[str]]:
+    """The status, and warnings about the file."""
+    file = TraceFile(path)
+    trace, warnings = _read_enough(path)
+    processes = {process.id: process for process in trace.processes}
+    spans = [span for span in trace.open_spans() if _is_open(span, processes[span.process_id])]
+    with_spans = {span.process_id for span in spans}
+    shown = [
+        process
+        for process in trace.processes
+        if process.entry is not None or process.id in with_spans or file.header_damaged
+    ]
+    header = file.header
+    start = max(header.created, header.overwritten_until, header.copied_from)
+    start = min(trace.complete_from_ns if file.header_damaged else start, trace.newest_ns)
+    # Rotation and overrun copies go by the file that a link names.
+    real_path = os.path.realpath(path) if os.path.islink(path) else path
+    status = RingStatus(
+        file=_as_text(path),
+        size=file.size,
+        copy=file.is_copy,
+        run=file.run,
+        host=file.host,
+        wall_offset_ns=trace.wall_offset_ns,
+        start_ns=start,
+        newest_ns=trace.newest_ns,
+        held_ns=trace.newest_ns - start,
+        lost=trace.lost,
+        adjustment=file.adjustment,
+        earlier_runs=[] if file.is_copy else _traces(real_path + "."),
+        overrun_copies=_traces(real_path + ".overrun."),
+        processes=[_describe(each) for each in sorted(shown, key=lambda p: p.started_ns or 0)],
+        open_ranges=list(map(_describe_range, spans)),
+    )
+    return status, warnings
+
+
+def _read_enough(path: str) -> tuple[Trace, list[str]]:
+    """Most of a ring is finished ranges, so the core first picks out the chunks that matter."""
+    digest = os.memfd_create("tracekit")
+    try:
+        name = f"/proc/self/fd/{digest}"
+        if not (os.path.exists(name) and lib.tk_core_digest_file(path_bytes(path), digest)):
+            name = path
+        trace = Trace([name])
+    finally:
+        os.close(digest)
+    return trace, [warning.replace(name, path, 1) for warning in trace.warnings]
+
+
+def _is_open(span: Span, process: Process) -> bool:
+    """A shutdown ends all. A shared range's end may be in any chunk, so those are left to dump."""
+    is_current = not process.stopped_ns and span.end_ns >= (process.started_ns or 0)
+    return is_current and span.scope != "shared"
+
+
+def _describe(process: Process) -> ProcessStatus:
+    levels = filters.levels(process.description, process.adjustment)
+    channels = filters.channels(process.description)
+    return ProcessStatus(
+        id=f"{process.id:016x}",
+        pid=process.pid,
+        name=process.name,
+        alive=process.alive,
+        shut_down=bool(process.stopped_ns),
+        started_ns=process.started_ns,
+        last_seen_ns=process.last_seen_ns,
+        backends=filters.items(process.description.get("backends", "")),
+        filter=levels,
+        adjustment=process.adjustment,
+        unmatched=sorted(levels.keys() - channels - {"all"})
+        if channels
+        else filters.items(process.description.get("unmatched", "")),
+        lost=process.losses,
+    )
+
+
+def _describe_range(span: Span) -> OpenRange:
+    return OpenRange(
+        process_id=f"{span.process_id:016x}",
+        pid=span.pid,
+        tid=span.tid,
+        thread=span.thread,
+        task=span.task,
+        scope=span.scope,
+        channel=span.channel,
+        name=span.name,
+        start_ns=span.start_ns,
+        age_ns=span.duration_ns,
+        flow=span.flow,
+        payload=span.payload,
+    )
+
+
+def _traces(prefix: str) -> list[str]:
+    traces = []
+    for path in numbered(prefix):
+        with suppress(OSError):
+            if is_trace_file(path):
+                traces.append(_as_text(path))
+    return traces
+
+
+def _as_text(path: str) -> str:
+    return os.fsencode(path).decode(errors="replace")

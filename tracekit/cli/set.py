@@ -1,0 +1,143 @@
+"""`tracekit set`: changes the filters of live processes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracekit._display import counted, printable
+from tracekit._level import Level
+
+from .common import UsageError, UserError, warn
+
+if TYPE_CHECKING:
+    from tracekit.reading.files import ProcessEntry
+
+Ring = Annotated[str, typer.Argument(metavar="FILE", help="The ring of a running service.")]
+Filter = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[FILTER]",
+        help="Such as perception=debug,-comm. A bare name enables a channel; "
+        "a bare level applies to all.",
+    ),
+]
+Pid = Annotated[
+    str | None,
+    typer.Option("--pid", metavar="P", help="Only this process: a pid, or an id from status."),
+]
+Reset = Annotated[bool, typer.Option("--reset", help="Undo all earlier adjustments.")]
+Force = Annotated[bool, typer.Option("--force", help="Allow channels that do not exist yet.")]
+
+
+def register(app: typer.Typer) -> None:
+    # A filter may start with a dash, and -shutdown must not be read as holding the option -h.
+    settings = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+    app.command("set", context_settings=settings)(set_filter)
+
+
+def set_filter(
+    context: typer.Context,
+    file: Ring,
+    wanted: Filter = None,
+    pid: Pid = None,
+    reset: Reset = False,
+    force: Force = False,
+) -> None:
+    """Change which channels and levels live processes record.
+
+    Without --pid, the change also applies to processes that join later.
+    """
+    from tracekit._outside import filters
+
+    if "-h" in (file, wanted):
+        print(context.get_help())
+        return
+    adjustment = _merge("", wanted or "")
+    if not adjustment and not reset:
+        raise UsageError("give a filter, such as perception=debug, or --reset")
+    with filters.locked_ring(file) as ring:
+        live = [entry for entry in ring.file.entries if entry.alive]
+        if not live and not (ring.file.adjustment and pid is None and not adjustment):
+            raise UserError(f"{file}: no live process records to it, so nothing was changed")
+        chosen = live if pid is None else [_find_process(live, pid)]
+        if not force:
+            _check_channels(adjustment, chosen)
+        # All is worked out before anything is written.
+        texts = [_merge("" if reset else entry.adjustment, adjustment) for entry in chosen]
+        if pid is None:
+            for_newcomers = _merge("" if reset else ring.file.adjustment, adjustment)
+            ring.adjust_newcomers(for_newcomers)
+        for entry, text in zip(chosen, texts, strict=True):
+            ring.adjust(entry, text)
+    for entry, text in zip(chosen, texts, strict=True):
+        print(printable(f"{entry.name} (pid {entry.pid}): {_describe_change(entry, text)}"))
+    if pid is None:
+        print(f"processes that join later: {for_newcomers or 'their own settings'}")
+
+
+def _merge(earlier: str, adjustment: str) -> str:
+    from tracekit._outside import filters
+
+    if adjustment.startswith("--"):
+        raise UsageError(f"no such option: {adjustment}")
+    try:
+        return filters.merge(earlier, adjustment)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _find_process(live: Sequence[ProcessEntry], wanted: str) -> ProcessEntry:
+    clean = wanted.strip().lower()
+    found = [entry for entry in live if clean in (str(entry.pid), f"{entry.id:016x}")]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        ids = ", ".join(f"{entry.id:016x} ({entry.name})" for entry in found)
+        raise UsageError(f"{counted(len(found), 'process')} have pid {clean}; give an id: {ids}")
+    pids = ", ".join(str(entry.pid) for entry in live)
+    raise UserError(f"no live process has the pid or id '{wanted}'; the live pids are {pids}")
+
+
+def _check_channels(adjustment: str, entries: Sequence[ProcessEntry]) -> None:
+    from difflib import get_close_matches
+
+    from tracekit._outside import filters
+
+    lists = [filters.channels(entry.description) for entry in entries]
+    known = {"all", *filters.built_in_channels()}.union(*filter(None, lists))
+    for entry in entries:
+        known.update(filters.items(entry.description.get("channels", "")))
+    for item in filters.items(adjustment):
+        name, has_level, _ = item.partition("=")
+        if name in known:
+            continue
+        words = [*known, *(() if has_level else (level.name.lower() for level in Level))]
+        [nearest] = get_close_matches(name, words, 1, cutoff=0)
+        if None not in lists:
+            raise UsageError(
+                f"no channel is called '{name}'; the nearest name is '{nearest}'. "
+                "Nothing was changed; --force allows a channel that is yet to be made"
+            )
+        warn(f"'{name}' is not among the channels that the ring lists; the nearest is '{nearest}'")
+
+
+def _describe_change(entry: ProcessEntry, adjustment: str) -> str:
+    from tracekit._outside import filters
+
+    before, after = (
+        filters.levels(entry.description, text) for text in (entry.adjustment, adjustment)
+    )
+    if not (before and after):
+        return adjustment or "its own settings"
+    moves = {
+        name: (before.get(name, before["all"]), after.get(name, after["all"]))
+        for name in before | after
+    }
+    rest = moves.pop("all")
+    moves = {name: move for name, move in moves.items() if move != rest}
+    moves["other channels" if moves else "all channels"] = rest
+    changes = [f"{name} {old} -> {new}" for name, (old, new) in moves.items() if old != new]
+    return ", ".join(changes) or "no change"

@@ -1,0 +1,135 @@
+"""`tracekit status`: what a service is doing, or was doing when it died."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracekit._display import (
+    counted,
+    format_duration,
+    format_losses,
+    format_size,
+    format_wall_time,
+    printable,
+)
+
+from .common import Json, print_json, print_table, warn
+
+if TYPE_CHECKING:
+    from tracekit._outside.status import OpenRange, ProcessStatus, RingStatus
+
+File = Annotated[str, typer.Argument(metavar="FILE", help="A ring, live or not, or a copy.")]
+
+# The most that a table shows of processes that have gone, and of one process's open ranges.
+_MOST_GONE = 20
+_MOST_RANGES = 100
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(status)
+
+
+def status(file: File, as_json: Json = False) -> None:
+    """Show a ring's processes, filters and losses, and the ranges that are open now."""
+    from tracekit._outside.status import read_status
+
+    ring, warnings = read_status(file)
+    for warning in warnings:
+        warn(warning)
+    if as_json:
+        print_json(ring)
+        return
+    for line in _describe_ring(ring):
+        print(printable(line))
+    print()
+    _print_processes(ring)
+    print()
+    _print_ranges(ring)
+
+
+def _describe_ring(ring: RingStatus) -> Iterator[str]:
+    origin = f" on {ring.host}, run {ring.run}" if ring.run else ""
+    yield f"{ring.file}: a {'copy' if ring.copy else 'ring'} of {format_size(ring.size)}{origin}"
+    start, newest = (
+        format_wall_time(t + ring.wall_offset_ns) for t in (ring.start_ns, ring.newest_ns)
+    )
+    age = _ago(ring, ring.newest_ns)
+    yield f"holds {format_duration(ring.held_ns)}: {start} to {newest} ({age})"
+    yield f"lost: {format_losses(ring.lost) or 'nothing'}"
+    if ring.adjustment:
+        yield f"set for processes that join: {ring.adjustment}"
+    yield f"earlier runs: {', '.join(ring.earlier_runs) or 'none'}"
+    if ring.overrun_copies:
+        yield f"overrun copies: {', '.join(ring.overrun_copies)}"
+
+
+def _ago(ring: RingStatus, moment: int) -> str:
+    return f"{format_duration(max(time.time_ns() - moment - ring.wall_offset_ns, 0))} ago"
+
+
+def _print_processes(ring: RingStatus) -> None:
+    gone = [process for process in ring.processes if not process.alive]
+    gone.sort(key=lambda process: (not process.shut_down, process.last_seen_ns))
+    hidden = {process.id for process in gone[:-_MOST_GONE]}
+    shown = [process for process in ring.processes if process.id not in hidden]
+    headings = ("process", "pid", "id", "state", "backends", "filter", "lost")
+    print_table(headings, [_process_row(ring, each) for each in shown], left=(0, 2, 3, 4, 5, 6))
+    if hidden:
+        print(f"and {len(hidden):,} more that have gone; --json lists them")
+    for name in sorted({name for process in shown for name in process.unmatched}):
+        pids = ", ".join(str(process.pid) for process in shown if name in process.unmatched)
+        print(printable(f"the filter entry '{name}' matches no channel of pid {pids}"))
+
+
+def _process_row(ring: RingStatus, process: ProcessStatus) -> Sequence[object]:
+    if process.alive:
+        state = "alive when copied" if ring.copy else "alive"
+    else:
+        manner = "shut down" if process.shut_down else "no shutdown, last seen"
+        state = f"gone: {manner} {_ago(ring, process.last_seen_ns)}"
+    levels = ",".join(f"{name}={level}" for name, level in process.filter.items())
+    if process.adjustment:
+        levels += f" (set: {process.adjustment})"
+    # A process that shuts down stops its backends first.
+    backends = ",".join(process.backends) or "-"
+    lost = format_losses(process.lost) or "-"
+    return process.name, process.pid, process.id, state, backends, levels or "-", lost
+
+
+def _print_ranges(ring: RingStatus) -> None:
+    by_process: dict[str, list[OpenRange]] = {}
+    for each in ring.open_ranges:
+        by_process.setdefault(each.process_id, []).append(each)
+    if not by_process:
+        print("no range is open")
+        return
+    rows = [row for ranges in by_process.values() for row in _range_rows(ranges[:_MOST_RANGES])]
+    print_table(("pid", "in", "open range", "age", "flow", "payload"), rows, left=(1, 2, 5))
+    if hidden := len(ring.open_ranges) - len(rows):
+        print(f"and {counted(hidden, 'younger range')}; --json lists them")
+
+
+def _range_rows(ranges: Sequence[OpenRange]) -> Iterator[Sequence[object]]:
+    """Each stack's ranges together and indented, the oldest stack first."""
+    stacks: dict[object, list[OpenRange]] = {}
+    for number, each in enumerate(ranges):
+        on_stack = each.scope in ("thread", "task")
+        stacks.setdefault((each.tid, each.task) if on_stack else number, []).append(each)
+    for stack in stacks.values():
+        for depth, each in enumerate(stack):
+            name = "  " * min(depth, 16) + f"{each.channel}.{each.name}"
+            flow = "" if each.flow is None else each.flow
+            payload = "" if each.payload is None else json.dumps(each.payload, ensure_ascii=False)
+            yield each.pid, _place(each), name, format_duration(each.age_ns), flow, payload
+
+
+def _place(each: OpenRange) -> str:
+    thread = f"{each.thread} ({each.tid})"
+    if each.scope in ("async", "gpu"):
+        return f"{each.scope}, from {thread}"
+    return f"task {each.task} of {thread}" if each.task else thread
