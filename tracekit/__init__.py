@@ -22,7 +22,7 @@ except ModuleNotFoundError as error:
         "start Python in another folder, or install with `pip install -e .`"
     ) from error
 
-from . import _startup
+from . import _startup, cuda
 from ._channels import (
     CHANNEL_CAMERA,
     CHANNEL_COMM,
@@ -85,6 +85,7 @@ __all__ = [
     "channel",
     "configure",
     "counter",
+    "cuda",
     "disable",
     "enable",
     "enable_all",

@@ -18,6 +18,7 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
 #define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
+#define CLAMP(x, low, high) MIN_OF(MAX_OF(x, low), high)
 
 /* Relaxed unless the name says otherwise; read-modify-writes are sequentially consistent. */
 #define LOAD(x) __atomic_load_n(&(x), __ATOMIC_RELAXED)

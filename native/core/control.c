@@ -104,7 +104,7 @@ static bool finish_background_work(void) {
     bool is_recording = state.phase == RECORDING && !state.is_busy;
     lifecycle_unlock();
     if (!is_recording) return false;
-    if (gpu_flush) gpu_flush();
+    gpu_flush();
     housekeeper_finish();
     return true;
 }

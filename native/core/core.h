@@ -28,7 +28,7 @@ void threads_after_fork(void);
 /* Tells the owner, which may have gone, that another thread has ended a span or task of its. */
 void thread_notify_leaver(struct thread *owner);
 /* Runs a function of tracekit's own on a new thread that takes no signals. */
-int thread_spawn(void *(*function)(void *), const char *name);
+int thread_spawn(void *(*function)(void *), void *argument, const char *name);
 
 /* stacks.c */
 
@@ -150,9 +150,9 @@ void probes_sample(uint32_t probes);
 
 /* native/cuda. None is called with the lifecycle lock held, but the last. */
 
-__attribute__((weak)) void gpu_sample_memory(void);
+void gpu_sample_memory(void);
 /* Collects what has finished and waits a bounded time for the rest. */
-__attribute__((weak)) void gpu_flush(void);
-__attribute__((weak)) void gpu_after_fork(void);
+void gpu_flush(void);
+void gpu_after_fork(void);
 
 #endif

@@ -74,7 +74,7 @@ void housekeeper_configure(uint32_t probes, uint64_t interval, bool has_budgets)
     STORE(probe_interval, interval);
     if (is_running && has_changed) wake();
     if (is_running || !(probes || has_budgets)) return;
-    is_running = thread_spawn(run, "tracekit") == 0;
+    is_running = thread_spawn(run, NULL, "tracekit") == 0;
     problem_set("probes",
                 is_running ? NULL : "cannot start a thread for probes and overrun copies");
 }

@@ -251,7 +251,7 @@ static void after_fork_in_child(void) {
     counters_reset();
     async_after_fork();
     threads_after_fork();
-    if (gpu_after_fork) gpu_after_fork();
+    gpu_after_fork();
 }
 
 static __attribute__((constructor)) void on_load(void) {

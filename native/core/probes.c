@@ -55,5 +55,5 @@ void probes_sample(uint32_t probes) {
     if (!tk_enabled(TK_CHANNEL_RUNTIME, TK_LEVEL_INFO)) return;
     if (probes & PROBE_MEMORY) sample_memory();
     if (probes & PROBE_IO) sample_io();
-    if (probes & PROBE_GPU_MEMORY && gpu_sample_memory) gpu_sample_memory();
+    if (probes & PROBE_GPU_MEMORY) gpu_sample_memory();
 }

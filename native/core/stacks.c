@@ -264,7 +264,8 @@ static NOINLINE void end_span_fully(struct thread *thread, struct range *range, 
     for (struct range *upper = range->stack->top, *next; ending->error && upper != range;
          upper = next) {
         next = upper->below;
-        if (upper->opener == OPENER_BEGIN) evict(thread, upper, TK_EVENT_UNFINISHED);
+        if (upper->opener == OPENER_BEGIN || upper->opener == OPENER_GPU)
+            evict(thread, upper, TK_EVENT_UNFINISHED);
     }
     tk_core_close(thread, range, ending);
 }

@@ -151,7 +151,7 @@ void threads_after_fork(void) {
     tasks_disown(thread, 0);
 }
 
-int thread_spawn(void *(*function)(void *), const char *name) {
+int thread_spawn(void *(*function)(void *), void *argument, const char *name) {
     /* Faults stay unblocked: the ring's guard must be able to catch SIGBUS on this thread too. */
     sigset_t blocked, before;
     sigfillset(&blocked);
@@ -159,7 +159,7 @@ int thread_spawn(void *(*function)(void *), const char *name) {
     sigdelset(&blocked, SIGSEGV);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, function, NULL);
+    int error = pthread_create(&thread, NULL, function, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error) return error;
     pthread_setname_np(thread, name);

@@ -205,6 +205,28 @@ TK_API(tk_async_t, tk_async_begin(tk_channel_t channel, const char *name, const 
 TK_API(void, tk_async_finish(tk_async_t range, const tk_attrs *attrs), )
 TK_API(void, tk_async_end(tk_channel_t channel, const char *name, const tk_attrs *attrs), )
 
+/* A range timed on the GPU, round the work put on `stream`: a CUstream or cudaStream_t. Neither
+ * call waits, and a background thread records the range once the GPU has finished it. The stream
+ * must outlive the end. An end closes only its own begin, so ranges on different streams may
+ * overlap. */
+TK_API(void,
+       tk_cuda_begin(tk_channel_t channel, const char *name, void *stream, const tk_attrs *attrs), )
+TK_API(void, tk_cuda_end(tk_channel_t channel, const char *name, const tk_attrs *attrs), )
+/* Waits for the latest ended range of that name. Returns its seconds, or -1 if it has none. */
+TK_API(double, tk_cuda_collect(tk_channel_t channel, const char *name), -1)
+/* Records the ranges that the GPU has finished; with `wait`, all that have ended. */
+TK_API(void, tk_cuda_collect_all(int wait), )
+
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM) && !defined(TRACEKIT_DISABLE)
+/* In code that is built this way, stream 0 means cudaStreamPerThread. */
+static inline __attribute__((always_inline, unused)) void
+tk_cuda_begin_per_thread(tk_channel_t channel, const char *name, void *stream,
+                         const tk_attrs *attrs) {
+    tk_cuda_begin(channel, name, stream ? stream : (void *)2, attrs);
+}
+#define tk_cuda_begin tk_cuda_begin_per_thread
+#endif
+
 /* A counter lives as long as the process; the same arguments give the same counter. */
 TK_API(tk_counter_t,
        tk_counter(tk_channel_t channel, const char *name, const tk_counter_attrs *attrs), NULL)

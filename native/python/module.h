@@ -27,7 +27,7 @@ int spans_add(PyObject *module);
 int async_add(PyObject *module);
 int counters_add(PyObject *module);
 int gc_add(PyObject *module);
-__attribute__((weak)) int cuda_add(PyObject *module);
+int cuda_add(PyObject *module);
 
 /* channels.c */
 
