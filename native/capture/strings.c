@@ -1,0 +1,67 @@
+/* NVTX's strings, as UTF-8. */
+#include "capture.h"
+
+enum { HIGH_SURROGATE = 0xD800, LOW_SURROGATE = 0xDC00, SURROGATE_MASK = 0x3FF };
+
+/* The C library's conversions follow the locale, which is the program's. */
+static size_t encode(char *out, uint32_t code) {
+    static const uint8_t lead[] = {0, 0, 0xC0, 0xE0, 0xF0};
+    if (code > 0x10FFFF || (code >= HIGH_SURROGATE && code <= LOW_SURROGATE + SURROGATE_MASK))
+        code = '?';
+    size_t size = code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+    for (size_t at = size - 1; at > 0; at--, code >>= 6)
+        out[at] = (char)(0x80 | (code & 0x3F));
+    out[0] = (char)(lead[size] | code);
+    return size;
+}
+
+struct text text_from_units(const char *units, size_t unit_size, size_t count,
+                            struct text_buffer *buffer) {
+    if (unit_size == 1) return (struct text){units, strnlen(units, MIN_OF(count, TEXT_BYTES))};
+    size_t size = 0;
+    for (size_t at = 0; at < count && size < TEXT_BYTES; at++) {
+        uint32_t code = (uint32_t)read_word(units + at * unit_size, unit_size);
+        if (code == 0) break;
+        if (unit_size == 2 && (code & ~SURROGATE_MASK) == HIGH_SURROGATE && at + 1 < count) {
+            uint32_t low = (uint32_t)read_word(units + (at + 1) * unit_size, unit_size);
+            if ((low & ~SURROGATE_MASK) == LOW_SURROGATE) {
+                code = 0x10000 + ((code & SURROGATE_MASK) << 10 | (low & SURROGATE_MASK));
+                at++;
+            }
+        }
+        size += encode(buffer->bytes + size, code);
+    }
+    return (struct text){buffer->bytes, MIN_OF(size, TEXT_BYTES)};
+}
+
+struct text text_from_wide(const wchar_t *string, struct text_buffer *buffer) {
+    if (!string) return (struct text){0};
+    return text_from_units((const char *)string, sizeof *string, SIZE_MAX, buffer);
+}
+
+struct text text_from_message(int32_t type, nvtxMessageValue_t message,
+                              struct text_buffer *buffer) {
+    switch (type) {
+    case NVTX_MESSAGE_UNKNOWN:
+        return text_of("");
+    case NVTX_MESSAGE_TYPE_ASCII:
+        return text_from_ascii(message.ascii);
+    case NVTX_MESSAGE_TYPE_UNICODE:
+        return text_from_wide(message.unicode, buffer);
+    case NVTX_MESSAGE_TYPE_REGISTERED:
+        return text_from_string((const struct string *)message.registered);
+    default:
+        return (struct text){0};
+    }
+}
+
+const struct string *string_keep(struct text text) {
+    static struct registry strings;
+    if (!text.bytes) return NULL;
+    struct {
+        uint16_t size;
+        char bytes[TEXT_BYTES + 1];
+    } string = {.size = (uint16_t)text.size};
+    memcpy(string.bytes, text.bytes, text.size);
+    return registry_keep(&strings, &string, sizeof(struct string) + text.size + 1);
+}
