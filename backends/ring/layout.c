@@ -1,4 +1,5 @@
 /* Laying out and checking the parts of a file. */
+#include "../../native/core/bridge.h"
 #include "internal.h"
 
 enum { MOST_CHUNKS = 1 << 24, LARGEST_CHUNK = 64 << 10 };
@@ -70,4 +71,8 @@ struct chunk_summary chunk_summarise(const struct slot *slots, uint32_t limit, u
         if (slot_is_timed(kind)) summary.last_time = MAX_OF(summary.last_time, time);
     }
     return summary;
+}
+
+uint32_t tk_core_count_events(const void *chunk, size_t size, uint64_t ticket) {
+    return chunk_summarise(chunk, (uint32_t)(size / sizeof(struct slot)), ticket).events;
 }

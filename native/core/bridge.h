@@ -46,6 +46,9 @@ TK_EXPORT int tk_core_snapshot_file(const char *source, const char *path, double
  * source has to be read itself: it is not sound, or too much of it is needed. */
 TK_EXPORT bool tk_core_digest_file(const char *source, int fd);
 
+/* The ranges, marks and samples in a chunk that no writer has sealed. */
+TK_EXPORT uint32_t tk_core_count_events(const void *chunk, size_t size, uint64_t ticket);
+
 /* A recording follows a ring into one part after another. */
 struct tk_core_recording;
 typedef struct {
