@@ -47,7 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         try:
             typer.main.get_command(build_app()).main(arguments, prog_name="tracekit")
         finally:
-            sys.stdout.flush()
+            if sys.stdout:  # None if it was closed
+                sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)  # as typer does when the pipe closes inside a command

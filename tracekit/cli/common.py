@@ -39,7 +39,8 @@ class TerminalSafe:
 
 def say(line: str) -> None:
     """Writes one line to stderr."""
-    print(printable(line), file=sys.stderr)
+    if sys.stderr:  # None if it was closed, and print would then use stdout
+        print(printable(line), file=sys.stderr)
 
 
 def warn(line: str) -> None:
