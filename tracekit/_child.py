@@ -1,0 +1,60 @@
+"""Running a command so that it behaves as it would with no parent in between."""
+
+import errno
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+_SI_KERNEL = 0x80
+_FROM_TERMINAL = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
+# The stop signals keep their meaning, so that the shell sees the whole job stop.
+_PASSED_ON = signal.valid_signals() - {
+    signal.SIGCHLD,
+    signal.SIGKILL,
+    signal.SIGSTOP,
+    signal.SIGTSTP,
+    signal.SIGTTIN,
+    signal.SIGTTOU,
+}
+
+
+def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Returns the exit code, or minus the signal that ended the command.
+
+    Signals stay blocked afterwards, so that a late one cannot replace that result.
+    """
+    if not command[0]:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    awaited = {*_PASSED_ON, signal.SIGCHLD}
+    # If this is ignored, the kernel discards the exit status.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    child = os.posix_spawnp(
+        command[0],
+        list(command),
+        environment,
+        setsigmask=blocked_before,
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores for its own sake
+    )
+    while True:
+        received = signal.sigwaitinfo(awaited)
+        if received.si_signo != signal.SIGCHLD:
+            if _is_news_to(child, received):
+                with suppress(PermissionError):  # the command may have changed its user
+                    os.kill(child, received.si_signo)
+            continue
+        # As a container's first process, this one also inherits orphans.
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == child:
+                return os.waitstatus_to_exitcode(ended[1])
+
+
+def _is_news_to(child: int, received: signal.struct_siginfo) -> bool:
+    """A second Ctrl-C means "stop now" to many programs, so none may arrive twice."""
+    if received.si_code != _SI_KERNEL:
+        return received.si_pid != child
+    # A terminal signals the whole foreground group, but tells only a session's leader of a hang-up.
+    if received.si_signo in (signal.SIGHUP, signal.SIGCONT) and os.getsid(0) == os.getpid():
+        return True
+    return received.si_signo not in _FROM_TERMINAL or os.getpgid(child) != os.getpgrp()

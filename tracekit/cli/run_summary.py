@@ -1,0 +1,92 @@
+"""What `tracekit run` says at the end. Only a command that was killed makes it load NumPy."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import shlex
+import signal
+from collections.abc import Mapping
+
+from tracekit._display import counted, format_losses
+from tracekit.reading import TraceError, format, read
+from tracekit.reading.files import TraceFile
+
+from .common import say
+
+_MOST_NAMES = 8
+
+
+def summarise(
+    ring: str | None, environment: Mapping[str, str], started_ns: int, exit_code: int
+) -> None:
+    if exit_code < 0:
+        say(f"tracekit: the command was ended by a signal: {signal.strsignal(-exit_code)}")
+    if ring is None:
+        say(f"tracekit: no file was written: the backends are {environment['TRACEKIT_BACKENDS']}")
+        return
+    try:
+        lines = _describe(ring, environment["TRACEKIT_RUN"], started_ns, was_killed=exit_code < 0)
+    except TraceError as error:
+        lines = [str(error)]
+    for line in lines:
+        say(f"tracekit: {line}")
+
+
+def _describe(ring: str, run: str, started_ns: int, was_killed: bool) -> list[str]:
+    nothing = "nothing was recorded: the command made no tracekit call and emitted no NVTX"
+    if not os.path.isfile(ring) or not os.path.getsize(ring):
+        return [nothing]
+    file = TraceFile(ring)
+    was_joined = any(started_ns <= entry.started <= file.read_at for entry in file.entries)
+    if file.run != run and not was_joined:
+        return [nothing, f"{ring} is from an earlier run"]
+
+    events = counted(_count_events(file), "event")
+    processes = counted(len({entry.id for entry in file.entries}), "process")
+    if file.run == run:
+        lines = [f"recorded {events} from {processes} in {ring}"]
+    else:
+        lines = [f"joined another run's live ring: {ring} holds {events} from {processes}"]
+    if channels := set().union(*_described(file, "channels")):
+        lines.append(f"channels made: {_some(sorted(channels))}")
+    unmatched = _described(file, "unmatched")
+    if unmatched and (unknown := set.intersection(*unmatched)):
+        lines.append(f"no channel is named {_some(sorted(unknown))}")
+    if losses := file.losses():
+        lines.append(f"lost: {format_losses(losses)}")
+    if overwritten := file.header.overwritten_events:
+        lines.append(f"{overwritten:,} older events were overwritten; a larger --size keeps more")
+    if was_killed and (spans := read(ring).open_spans()):
+        lines.append(f"still open: {_some([f'{span.channel}.{span.name}' for span in spans])}")
+    elif file.is_live and file.run == run:
+        lines.append("processes that the command left running are still recording")
+    path = shlex.quote(os.path.join(".", ring) if ring.startswith("-") else ring)
+    return [*lines, f"next: `tracekit stats {path}` or `tracekit view {path}`"]
+
+
+def _count_events(file: TraceFile) -> int:
+    from tracekit._library import lib
+
+    header = file.header
+    states_type = format.ChunkState * header.chunk_count
+    size = ctypes.sizeof(states_type)
+    states = states_type.from_buffer_copy(file.read(header.states_offset, size).ljust(size, b"\0"))
+    count: int = 0
+    for index, state in enumerate(states):
+        if state.used_slots:
+            count += state.events
+        elif ticket := state.claim >> format.OWNER_BITS:
+            chunk = file.read(header.chunks_offset + index * header.chunk_size, header.chunk_size)
+            count += lib.tk_core_count_events(chunk, len(chunk), ticket)
+    return count
+
+
+def _described(file: TraceFile, key: str) -> list[set[str]]:
+    """The names that each process lists under `key`."""
+    return [set(entry.description.get(key, "").split(",")) - {""} for entry in file.entries]
+
+
+def _some(names: list[str]) -> str:
+    rest = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {rest:,} more" if rest > 0 else "")
