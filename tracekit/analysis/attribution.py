@@ -168,6 +168,11 @@ class Collections:
         """The process of each row, or -1 for a row of -1."""
         return np.where(rows >= 0, self._ranges.trace.process_of[self._ranges.thread[rows]], -1)
 
+    def during(self, rows: Array, start: int, end: int) -> Array:
+        """The collections that touch a stretch of time, in the processes of these rows."""
+        here = np.isin(self._process, self.process_of(rows))
+        return self.rows[here & (self._start < end) & (self._end > start)]
+
     def time_within(self, process: Array, start: Array, end: Array) -> Array:
         low, high = run_of(self._process, process)
 

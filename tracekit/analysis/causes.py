@@ -13,7 +13,7 @@ from tracekit.reading.format import Scope
 from .attribution import Collections, Use, attribute
 from .groups import sums
 from .members import GC
-from .payloads import Finding, Payloads, fields_of
+from .payloads import Finding, Payloads
 from .table import Ranges
 
 MINOR_SHARE = 0.05  # a cause with less is listed, but not looked into
@@ -162,11 +162,10 @@ class Comparison:
         row, previous = int(pieces.row[piece]), int(pieces.previous[piece])
         start, end, use = pieces.start[piece], pieces.end[piece], pieces.use[piece]
         if use == Use.GC:
-            collections = Collections(ranges)
-            here = collections.process_of(np.array([row, previous]))
-            rows = collections.rows[np.isin(collections.process_of(collections.rows), here)]
+            rows = Collections(ranges).during(np.array([row, previous]), start, end)
             row = int(rows[_overlaps(ranges, rows, start, end).argmax()])
-            cause.generation = _generation(ranges, row)
+            generation = ranges.fields(np.array([row]))[0].get("generation")
+            cause.generation = generation if isinstance(generation, int) else None
         if use in (Use.SELF, Use.WAIT_BEFORE) and previous >= 0:
             cause.after = ranges.names.full(ranges.name[previous])
         if use == Use.WAIT_BEFORE:
@@ -182,13 +181,6 @@ class Comparison:
 def _overlaps(ranges: Ranges, rows: Array, start: int, end: int) -> Array:
     overlaps: Array = np.minimum(ranges.end[rows], end) - np.maximum(ranges.start[rows], start)
     return overlaps
-
-
-def _generation(ranges: Ranges, row: int) -> int | None:
-    if not ranges.data_size[row]:
-        return None
-    generation = fields_of(ranges.attributes(np.array([row]))[0]).get("generation")
-    return generation if isinstance(generation, int) else None
 
 
 def _busy_with(ranges: Ranges, stage: int, start: int, end: int) -> str | None:

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from tracekit.reading.arrays import Array
-from tracekit.reading.packed import Attributes, Scalar
+from tracekit.reading.packed import Scalar
 
 from .groups import largest_of_each
 from .members import Members
@@ -47,10 +47,10 @@ class Payloads:
         longest = longest[np.argsort(ranges.begin[row[longest]], kind="stable")]
         instance, row = instance[longest], row[longest]
         values: dict[tuple[int, str], dict[int, Scalar]] = defaultdict(dict)
-        for number, name, attributes in zip(
-            instance.tolist(), ranges.name[row].tolist(), ranges.attributes(row), strict=True
+        for number, name, fields in zip(
+            instance.tolist(), ranges.name[row].tolist(), ranges.fields(row), strict=True
         ):
-            for key, value in fields_of(attributes).items():
+            for key, value in fields.items():
                 values[name, key][number] = value
         self._values = {key: each for key, each in values.items() if not _is_serial(each)}
 
@@ -73,18 +73,6 @@ class Payloads:
         for _, finding in sorted(scored, key=lambda each: each[0], reverse=True):
             best.setdefault(finding.key, finding)
         return list(best.values())[:_MOST_FINDINGS]
-
-
-def fields_of(attributes: Attributes) -> dict[str, Scalar]:
-    """A range's values under the keys that `dump` gives them, and the type of its exception."""
-    fields: dict[str, Scalar] = {}
-    for key in ("payload", "end_payload", "error"):
-        value = getattr(attributes, key)
-        if isinstance(value, dict):
-            fields |= value
-        elif value is not None:
-            fields[key] = value
-    return fields
 
 
 _Values = Sequence[Scalar | None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -91,7 +91,6 @@ def compute_stats(
     instants: Instants,
     *,
     patterns: Sequence[str] = (),
-    channels: Collection[str] | None = None,
     sort: str = "total_ns",
     top: int | None = None,
 ) -> Stats:
@@ -104,7 +103,7 @@ def compute_stats(
     def rows(struct: type[_Row], columns: _Columns, present: Array, key: str) -> list[_Row]:
         nonlocal omitted
         names = Names(columns["channel"], columns["name"], present)
-        chosen = _ranked(columns, present & names.matching(patterns, channels), key)
+        chosen = _ranked(columns, present & names.matching(patterns, ranges.trace.channels), key)
         omitted += len(chosen[top:]) if top else 0
         return _structs(struct, columns, chosen[:top])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ from tracekit.reading.batch import Batch
 from tracekit.reading.format import Flag, Kind, Scope
 from tracekit.reading.labels import Labels
 from tracekit.reading.nesting import Intervals, begin_times, stacks
-from tracekit.reading.packed import Attributes, unpack
+from tracekit.reading.packed import Attributes, Scalar, unpack
 from tracekit.reading.trace import Trace
 
 from .names import Names
@@ -95,11 +96,12 @@ class Ranges:
         rows: list[int] = (first + np.flatnonzero(encloses)).tolist()
         return rows
 
-    def attributes(self, rows: Array) -> list[Attributes]:
-        """The payloads of rows whose `data_size` is not 0."""
+    def fields(self, rows: Array) -> list[dict[str, Scalar]]:
+        """Each row's values under the keys that `dump` gives them, and its exception's type."""
         sizes = self.data_size[rows]
         joined = np.frombuffer(self.data, np.uint8)[runs(self.data_start[rows], sizes)]
-        return unpack(joined.tobytes(), sizes, Attributes)
+        decoded = iter(unpack(joined.tobytes(), sizes[sizes > 0], Attributes))
+        return [_fields_of(next(decoded)) if size else {} for size in sizes.tolist()]
 
     @cached_property
     def _flow_owners(self) -> tuple[Array, Intervals]:
@@ -128,8 +130,11 @@ def load_ranges(trace: Trace, *, payloads: bool = False) -> Ranges:
 
 
 def load_everything(trace: Trace, *, payloads: bool = False) -> tuple[Ranges, Instants]:
+    """All channels, whichever the trace selects: a child on another still takes time."""
     ranges, instants = _RangeCollector(trace, payloads), _InstantCollector()
-    for batch in trace.batches():
+    unfiltered = copy.copy(trace)
+    unfiltered.channels = None
+    for batch in unfiltered.batches():
         is_range = batch.kind == Kind.END
         ranges.add(batch.take(is_range))
         instants.add(batch.take(~is_range))
@@ -216,3 +221,14 @@ class _InstantCollector(_Collector):
         labels, columns = self.join()
         budgets = {key: budget for key, (_, budget) in self._budgets.items()}
         return Instants(labels, budgets, **columns)
+
+
+def _fields_of(attributes: Attributes) -> dict[str, Scalar]:
+    fields: dict[str, Scalar] = {}
+    for key in ("payload", "end_payload", "error"):
+        value = getattr(attributes, key)
+        if isinstance(value, dict):
+            fields |= value
+        elif value is not None:
+            fields[key] = value
+    return fields

@@ -46,12 +46,9 @@ def stats(
         trace = open_trace(
             files, last=last, start=start, end=end, channels=channels, progress=progress
         )
-        # Children on other channels still count against self time, so all channels are read.
-        shown, trace.channels = trace.channels, None
         result = compute_stats(
             *load_everything(trace),
             patterns=patterns or (),
-            channels=shown,
             sort=field,
             top=row_limit(top, as_json),
         )

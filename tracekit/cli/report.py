@@ -1,0 +1,50 @@
+"""`tracekit report`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracekit._extras import needs_extra
+
+from .answers import Patterns, names_checked, print_lines
+from .output import check_output, open_output
+from .traces import Channels, Files, From, Last, To, open_trace, progress_bar
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(report)
+
+
+def report(
+    files: Files,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="OUT", help="Default: FILE's name as .html. - is stdout."
+        ),
+    ] = None,
+    patterns: Patterns = None,
+    channels: Channels = None,
+    last: Last = None,
+    start: From = None,
+    end: To = None,
+) -> None:
+    """Write one HTML page with the figures, the charts and why ranges were slow."""
+    with needs_extra("report", "the report"):
+        from tracekit.analysis.report import render
+
+    if output is None:
+        output = Path(files[0]).name.removesuffix(".bin") + ".html"
+    check_output(output, files)
+    with progress_bar() as progress, names_checked():
+        trace = open_trace(
+            files, last=last, start=start, end=end, channels=channels, progress=progress
+        )
+        page = render(trace, patterns or ())
+    with open_output(output, files) as file:
+        file.write(page.encode())
+    if output != "-":
+        print_lines([f"wrote {output}"])
