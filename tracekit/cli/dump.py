@@ -14,7 +14,7 @@ from tracekit._display import counted, format_duration, format_losses, printable
 from tracekit.export import FORMATS, Export, Format
 
 from .common import TerminalSafe, UsageError, say
-from .output import check_output, is_standard_output, open_output
+from .output import check_output, default_output, is_standard_output, open_output
 from .traces import Channels, Files, Flow, From, Last, To, open_trace, progress_bar
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def dump(
     if output is not None:
         check_output(output, files)
     format = _choose_format(format_name, output)
-    output = default_output(files[0], format) if output is None else output
+    output = default_output(files[0], format.suffixes[0]) if output is None else output
     export = Export(format)
     is_shown = is_standard_output(output) and sys.stdout.isatty()
     if is_shown and (format.is_binary or _is_gzip(output)):
@@ -71,13 +71,6 @@ def dump(
         say(f"wrote {summary(export, trace)}")
     else:
         print(printable(f"wrote {output}: {summary(export, trace)}"))
-
-
-def default_output(path: str, format: Format) -> str:
-    """`trace.bin` gives `trace.json`. An earlier run, `trace.bin.1`, keeps its number."""
-    name = os.path.basename(os.path.normpath(path))
-    stem, suffix = os.path.splitext(name)
-    return (stem if suffix[1:].isalpha() else name) + format.suffixes[0]
 
 
 def summary(export: Export, trace: Trace) -> str:

@@ -14,6 +14,13 @@ from tracekit.reading.files import is_trace_file
 from .common import UsageError, UserError
 
 
+def default_output(path: str, suffix: str) -> str:
+    """`trace.bin` gives `trace.json`. An earlier run, `trace.bin.1`, keeps its number."""
+    name = os.path.basename(os.path.normpath(path))
+    stem, ending = os.path.splitext(name)
+    return (stem if ending[1:].isalpha() else name) + suffix
+
+
 def is_standard_output(path: str) -> bool:
     with suppress(OSError, ValueError):
         return path == "-" or os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ import typer
 from tracekit._extras import needs_extra
 
 from .answers import Patterns, names_checked, print_lines
-from .output import check_output, open_output
+from .output import check_output, default_output, is_standard_output, open_output
 from .traces import Channels, Files, From, Last, To, open_trace, progress_bar
 
 
@@ -36,8 +35,7 @@ def report(
     with needs_extra("report", "the report"):
         from tracekit.analysis.report import render
 
-    if output is None:
-        output = Path(files[0]).name.removesuffix(".bin") + ".html"
+    output = default_output(files[0], ".html") if output is None else output
     check_output(output, files)
     with progress_bar() as progress, names_checked():
         trace = open_trace(
@@ -46,5 +44,5 @@ def report(
         page = render(trace, patterns or ())
     with open_output(output, files) as file:
         file.write(page.encode())
-    if output != "-":
+    if not is_standard_output(output):
         print_lines([f"wrote {output}"])
