@@ -112,7 +112,7 @@ class Survey:
         last_seen = np.maximum.reduceat(any_time, firsts)
         newest = np.maximum.reduceat(any_time * (kind <= Kind.SAMPLE), firsts)
         owners = self.threads.process_of[writers[firsts]]
-        for number in np.unique(owners).tolist():
+        for number in set(owners.tolist()):
             process, own = self.threads.processes[number], owners == number
             process.last_seen_ns = max(process.last_seen_ns, int(last_seen[own].max()))
             self.newest[number] = max(self.newest.get(number, 0), int(newest[own].max()))
@@ -159,7 +159,7 @@ class Survey:
     def _extend(self, ranges: Batch) -> Batch:
         """Makes open ranges last until their process's next STOP, or all that is known of it."""
         owners = self.threads.process_of[ranges.thread]
-        for number in np.unique(owners).tolist():
+        for number in set(owners.tolist()):
             rows = np.flatnonzero(owners == number)
             last = self.threads.processes[number].last_seen_ns
             ends = np.array([*sorted(self._stops.get(number, [])), last], np.int64)
