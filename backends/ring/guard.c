@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "internal.h"
@@ -25,9 +26,11 @@ static uint64_t next_renewal;
 
 bool ring_detach(struct ring *ring) {
     STORE(ring->is_detached, 1);
-    /* This drops the locks too, so the process is seen to have gone. */
-    return mmap(ring->header, ring->size, PROT_READ | PROT_WRITE,
-                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != MAP_FAILED;
+    /* This drops the locks too, so the process is seen to have gone. The kernel makes the swap
+     * atomic for other threads; a wrapper round mmap(), such as a sanitizer's, need not be
+     * signal-safe. */
+    return syscall(SYS_mmap, ring->header, ring->size, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1L, 0L) != -1;
 }
 
 bool ring_fail(struct ring *ring) {

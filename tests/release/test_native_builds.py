@@ -1,0 +1,46 @@
+"""The C code under the sanitizers, and on aarch64."""
+
+import platform
+from pathlib import Path
+
+import pytest
+from support.native_builds import NativeBuild
+from support.perfetto_importer import require_program
+
+import tracekit
+
+HERE = Path(__file__).parent
+pytestmark = pytest.mark.outside
+
+
+def check_churn(programs, command):
+    begins, ends, out_of_order = programs.ask(command, TRACEKIT_FILE_SIZE="1MiB")
+    assert begins == ends > 1000 and out_of_order == 0
+    trace = tracekit.read(programs.file, programs.folder / "other.bin")
+    assert not trace.warnings and "damaged" not in trace.lost
+
+
+def check_fuzz(programs, command):
+    accepted, refused = programs.ask(command)
+    assert accepted > 1000 and refused > 1000
+
+
+def test_under_address_and_undefined_behaviour_sanitizers(programs):
+    flags = "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
+    build = NativeBuild(programs.folder / "build", *flags)
+    fixed_layout = ["setarch", "-R"]  # older sanitizers cannot cope with newer kernels' randomness
+    check_churn(programs, [*fixed_layout, build.compile(HERE / "churn.c"), 500])
+    check_fuzz(programs, [*fixed_layout, build.compile(HERE / "fuzz_settings.c"), 20_000])
+
+
+def test_under_thread_sanitizer(programs):
+    build = NativeBuild(programs.folder / "build", "-O1", "-g", "-fsanitize=thread")
+    check_churn(programs, ["setarch", "-R", build.compile(HERE / "churn.c"), 500])
+
+
+@pytest.mark.skipif(platform.machine() == "aarch64", reason="every other test runs on aarch64")
+def test_on_emulated_aarch64(programs):
+    emulator = [require_program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
+    build = NativeBuild(programs.folder / "build", "-O2", compiler="aarch64-linux-gnu-gcc")
+    check_fuzz(programs, [*emulator, build.compile(HERE / "fuzz_settings.c"), 3000])
+    check_churn(programs, [*emulator, build.compile(HERE / "churn.c"), 100])

@@ -1,0 +1,31 @@
+"""libtracekit built by CMake alone, with a sanitizer or for another processor."""
+
+import subprocess
+
+from support.nvtx_tool import nvtx_include
+from support.perfetto_importer import require_program
+from support.programs import REPOSITORY
+
+
+class NativeBuild:
+    def __init__(self, folder, *flags, compiler="cc"):
+        self.folder, self.flags, self.compiler = folder, flags, require_program(compiler)
+        settings = {
+            "CMAKE_C_COMPILER": self.compiler,
+            "CMAKE_C_FLAGS": " ".join(flags),
+            "CMAKE_BUILD_TYPE": "None",
+            "NVTX_INCLUDE_DIR": nvtx_include(),
+            "TRACEKIT_WERROR": "ON",
+        }
+        cmake = require_program("cmake")
+        definitions = [f"-D{name}={value}" for name, value in settings.items()]
+        subprocess.run([cmake, "-S", REPOSITORY / "native", "-B", folder, *definitions], check=True)
+        subprocess.run([cmake, "--build", folder, "--parallel", "2"], check=True)
+
+    def compile(self, source):
+        output = self.folder / source.stem
+        includes = [f"-I{REPOSITORY / 'native' / part}" for part in ("include", "core")]
+        link = [self.folder / "libtracekit.so.1", f"-Wl,-rpath,{self.folder}", "-pthread"]
+        command = [self.compiler, *self.flags, "-Wall", "-Werror", *includes, source, *link]
+        subprocess.run([*command, "-o", output], check=True)
+        return output
