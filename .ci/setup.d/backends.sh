@@ -1,4 +1,4 @@
-apt_install cmake util-linux mount
+apt_install cmake pkg-config mount util-linux
 # conda-forge's Nsight Compute carries a whole nsys, which records NVTX with no GPU.
 if [ ! -d "$CI_CACHE/nsight" ]; then
     micromamba create --yes --quiet --prefix "$CI_CACHE/nsight" --channel conda-forge --no-deps \
