@@ -352,6 +352,35 @@ void async_end(tk_channel_t channel, const text &name, const Attributes &...attr
     tk_async_end(channel, name.c_str(), detail::attributes<Attributes...>(attributes...));
 }
 
+// A range timed on the GPU, round the work that its scope puts on `stream`. It never waits.
+class cuda_span {
+public:
+    // Always inlined, because what stream 0 means depends on how the caller's file is built.
+    template <class... Attributes>
+    [[nodiscard, gnu::always_inline]] cuda_span(tk_channel_t channel, const text &name,
+                                                void *stream,
+                                                const Attributes &...attributes) noexcept
+        : channel_(channel), name_(std::string_view(name.c_str() ? name.c_str() : "")),
+          is_open_(name.c_str() != nullptr) {
+        tk_cuda_begin(channel, name.c_str(), stream, detail::of_range(attributes...));
+    }
+    cuda_span(const cuda_span &) = delete;
+    cuda_span &operator=(const cuda_span &) = delete;
+    ~cuda_span() {
+        end();
+    }
+
+    template <class... Payload> void end(const Payload &...given) noexcept {
+        if (std::exchange(is_open_, false))
+            tk_cuda_end(channel_, name_.c_str(), detail::of_end(given...));
+    }
+
+private:
+    tk_channel_t channel_;
+    text name_; // a copy, since the end needs it
+    bool is_open_;
+};
+
 // A handle, cheap to copy. The counter itself lives as long as the process.
 class counter {
 public:

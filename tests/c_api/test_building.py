@@ -10,6 +10,7 @@ import pytest
 from support.nvtx_tool import nvtx_include
 from support.perfetto_importer import require_program
 from support.programs import PACKAGE, REPOSITORY
+
 from tracekit.cli import flags, main
 
 EXAMPLES = REPOSITORY / "examples" / "native"

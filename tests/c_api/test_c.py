@@ -136,7 +136,8 @@ def test_settings_filter_reset_shutdown_and_status(record):
         tk_status(&report);
         assert(!report.recording && report.level == TK_LEVEL_INFO && !report.backends[0]);
 
-        assert(!tk_configure((tk_setting[]){{"file", "trace.bin"}, {"channels", "-comm"}}, 2, NULL));
+        tk_setting settings[] = {{"file", "trace.bin"}, {"channels", "-comm"}};
+        assert(tk_configure(settings, 2, NULL) == 0);
         tk_mark(A, "hidden by reset");
         tk_reset();
         assert(!tk_enabled(TK_CHANNEL_COMM, TK_LEVEL_INFO) && !tk_enabled(A, TK_LEVEL_DEBUG));
@@ -182,13 +183,15 @@ def test_calls_that_make_no_sense_are_counted_on_every_backend(record, nvtx_tool
         tk_async_begin(A, "no id", WITH(.flags = TK_SHARED));
         tk_sample(NULL, tk_i64(1));
         assert(!tk_counter(A, NULL, NULL) && !tk_counter(200, "c", NULL));
-        assert(!tk_counter(A, "c", COUNTER(.scale = 0)) && !tk_counter(A, "c", COUNTER(.scale = NAN)));
+        assert(!tk_counter(A, "c", COUNTER(.scale = 0)));
+        assert(!tk_counter(A, "c", COUNTER(.scale = NAN)));
         assert(!tk_counter(A, "c", COUNTER(.time_scope = 4)));
         tk_begin_with(A, "zeroed attrs", &(tk_attrs){0}), tk_end(A, NULL);
 
         tk_sample(tk_counter(A, "c", NULL), tk_text("three"));
         tk_mark(200, "a channel that was never made");
-        tk_span_end(NULL, NULL, NULL), tk_async_finish(0, NULL), tk_name_thread(NULL), tk_status(NULL);
+        tk_span_end(NULL, NULL, NULL), tk_async_finish(0, NULL);
+        tk_name_thread(NULL), tk_status(NULL);
         tk_end(A, "outer");
     """
     trace = record(main, **nvtx_tool.variables(), **ftrace.variables("file,nvtx,ftrace"))
@@ -203,7 +206,8 @@ def test_a_counter_keeps_its_meaning_and_its_identity(record):
         tk_counter_t sent = tk_counter(A, "sent", COUNTER(.unit = "B", .scale = 1024,
             .flags = TK_COUNTER_DELTA, .time_scope = TK_TIME_SINCE_LAST));
         tk_sample(sent, tk_u32(2)), tk_sample(sent, tk_f32(0.5f));
-        assert(tk_counter(A, "plain", NULL) == tk_counter(A, "plain", &(tk_counter_attrs)TK_COUNTER_ATTRS_INIT));
+        tk_counter_attrs defaults = TK_COUNTER_ATTRS_INIT;
+        assert(tk_counter(A, "plain", NULL) == tk_counter(A, "plain", &defaults));
         assert(tk_counter(A, "plain", NULL) != tk_counter(B, "plain", NULL));
         tk_sample(tk_counter(A, "plain", NULL), tk_u64(UINT64_MAX));
         tk_sample(tk_counter(A, "filtered", COUNTER(.level = TK_LEVEL_DEBUG)), tk_i32(1));
@@ -219,8 +223,9 @@ def test_a_normalised_sample_is_the_same_fraction_on_every_backend(record, nvtx_
     main = """
         tk_counter_t load = tk_counter(A, "load", COUNTER(.flags = TK_COUNTER_NORMALIZE,
                                                           .max = tk_u32(UINT32_MAX)));
-        tk_value values[] = {tk_u32(UINT32_MAX), tk_u32(1U << 30), tk_i32(INT32_MIN), tk_i32(1 << 30),
-                             tk_u64(1ULL << 63), tk_i64(INT64_MIN / 4), tk_f64(0.125)};
+        tk_value values[] = {tk_u32(UINT32_MAX), tk_u32(1U << 30), tk_i32(INT32_MIN),
+                             tk_i32(1 << 30), tk_u64(1ULL << 63), tk_i64(INT64_MIN / 4),
+                             tk_f64(0.125)};
         for (int i = 0; i < 7; i++) tk_sample(load, values[i]);
     """
     trace = record(main, **nvtx_tool.variables(), **ftrace.variables("file,nvtx,ftrace"))

@@ -19,7 +19,8 @@ PARTS = r"""
 
 static void attributes() {
     std::string name = "string";
-    tk::span one{A, name, tk::flow{"req"}, tk::category{"io"}, tk::level::high, tk::color{0xFF00FF00}};
+    tk::span one{A, name, tk::flow{"req"}, tk::category{"io"}, tk::level::high,
+                 tk::color{0xFF00FF00}};
     tk::span two{A, std::string_view("view and more", 4), tk::color{0xFF00FF00}, tk::level::high,
                  tk::category{std::string("io")}, tk::flow{std::string_view("req!", 3)}};
     tk::span hidden{A, "hidden", tk::level::debug};
