@@ -11,12 +11,13 @@ from tracekit.reading.arrays import Array
 from tracekit.reading.format import Scope
 
 from .attribution import Collections, Use, attribute
-from .groups import sums
+from .groups import largest_of_each, sums
 from .members import GC
 from .payloads import Finding, Payloads
 from .table import Ranges
 
 MINOR_SHARE = 0.05  # a cause with less is listed, but not looked into
+_LARGE_SHARE = 0.15
 _MOST_CAUSES = 50
 _STRIKES_FROM = 0.25  # of one instance's excess
 _KINDS = {
@@ -55,14 +56,14 @@ class Cause(msgspec.Struct, kw_only=True):
 
 
 class Comparison:
-    """The instances are numbered in the order given: slow, typical, and those only shown."""
+    """The instances are numbered in the order given: slow, typical, and those only listed."""
 
-    def __init__(self, ranges: Ranges, slow: Array, typical: Array, shown: Array) -> None:
-        self._ranges, self._roots = ranges, np.concatenate([slow, typical, shown])
+    def __init__(self, ranges: Ranges, slow: Array, typical: Array, listed: Array) -> None:
+        self._ranges, self._roots = ranges, np.concatenate([slow, typical, listed])
         self._slow, self._typical = len(slow), len(typical)
-        side = np.repeat([0, 1, 2], [len(slow), len(typical), len(shown)])
+        side = np.repeat([0, 1, 2], [len(slow), len(typical), len(listed)])
         self._is_typical = side == 1
-        self.members, self._pieces = attribute(ranges, self._roots, self._is_typical)
+        self._members, self._pieces = attribute(ranges, self._roots, self._is_typical)
         pieces = self._pieces
         name = np.where(pieces.use == Use.GC, 0, ranges.name[pieces.row]).astype(np.int64)
         self._codes, self._cause_of_piece = np.unique(
@@ -101,19 +102,27 @@ class Comparison:
             cause.share = round(cause.excess_ns / excess, 4)
         return sorted(causes, key=lambda cause: -cause.excess_ns)
 
-    def main_cause(self, shown: int) -> Cause:
-        """What added most to one of the instances that are only shown."""
-        cells = np.flatnonzero(self._instance == self.number_of(shown))
-        cell = cells[self._extra[cells].argmax()]
-        return self._named(self._cause[cell], self._extra[cell])
+    def main_causes(self, worst: int) -> list[tuple[int, Cause]]:
+        """Rows of slow instances, slowest first, each with what added most to it.
 
-    def number_of(self, shown: int) -> int:
-        return self._slow + self._typical + shown
+        They are the worst few, and the worst that each large cause led, so that all are seen.
+        """
+        cells = largest_of_each(self._instance, self._extra)
+        cells = cells[~self._is_typical[self._instance[cells]]]
+        cells = cells[np.argsort(-self._durations[self._instance[cells]], kind="stable")]
+        unseen = set(np.flatnonzero(self._excess >= _LARGE_SHARE * self._excess.sum()).tolist())
+        chosen: dict[int, Cause] = {}
+        for cell in cells.tolist() if worst else ():
+            row, number = int(self._roots[self._instance[cell]]), int(self._cause[cell])
+            if len(chosen) < worst or number in unseen:
+                chosen[row] = self._named(number, self._extra[cell])
+                unseen.discard(number)
+        return list(chosen.items())
 
     @cached_property
     def _payloads(self) -> Payloads:
-        compared = self.number_of(0)
-        members = self.members.take(self.members.instance < compared)
+        compared = self._slow + self._typical
+        members = self._members.take(self._members.instance < compared)
         return Payloads(self._ranges, self._roots[:compared], members)
 
     def _named(self, number: int, excess: float) -> Cause:
@@ -140,13 +149,13 @@ class Comparison:
         if use in (Use.RANGE, Use.GPU_RUN):
             self._count_calls(cause, name, instances)
         if cause.excess_ns >= MINOR_SHARE * excess:
-            typical = range(self._slow, self.number_of(0))
+            typical = range(self._slow, self._slow + self._typical)
             cause.payloads = self._payloads.telling(instances.tolist(), typical, name)
             self._locate(cause, number, self._instance[cells[self._extra[cells].argmax()]])
         return cause
 
     def _count_calls(self, cause: Cause, name: int, instances: Array) -> None:
-        callers = self.members.instance[self._ranges.name[self.members.row] == name]
+        callers = self._members.instance[self._ranges.name[self._members.row] == name]
         calls = np.bincount(callers, minlength=len(self._roots))
         slow, typical = float(calls[instances].mean()), float(calls[self._is_typical].mean())
         cause.slow_calls, cause.typical_calls = round(slow, 2), round(typical, 2)

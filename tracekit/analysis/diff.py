@@ -60,10 +60,13 @@ class Diff(msgspec.Struct):
 
 @dataclass
 class _Estimate:
-    """For each name, a median or a mean, and the variance of its logarithm."""
+    """For each name, a median or a mean, the variance of its logarithm if the blocks were
+    independent, and the correlation of neighbouring blocks."""
 
     value: Array
     variance: Array
+    correlation: Array
+    seen: Array  # the share of the true variance that blocks show, given how alike samples are
 
 
 class Side:
@@ -89,10 +92,13 @@ class Side:
         block = (np.cumsum(enough) - 1)[name] * _BLOCKS + place * _BLOCKS // whole.count[name]
         blocks = Distributions(block, durations[rows], int(enough.sum()) * _BLOCKS)
 
+        seen = np.ones(len(keys) + 1)
+        seen[:-1][enough] = _share_seen(np.log(durations[rows]), whole.count[enough])
+
         def estimate(value: Array, relative_blocks: Array) -> _Estimate:
-            variance = np.zeros(len(keys) + 1)
-            variance[:-1][enough] = _variance_of_mean(relative_blocks.reshape(-1, _BLOCKS))
-            return _Estimate(np.append(value, 0), variance)
+            scatter = np.zeros((2, len(keys) + 1))
+            scatter[:, np.flatnonzero(enough)] = _scatter(relative_blocks.reshape(-1, _BLOCKS))
+            return _Estimate(np.append(value, 0), scatter[0], scatter[1], seen)
 
         self.median = estimate(whole.percentile(50), np.log(blocks.percentile(50)))
         self.mean = estimate(whole.mean, blocks.mean / np.repeat(whole.mean[enough], _BLOCKS))
@@ -183,14 +189,25 @@ def student_quantile(tail: float, freedom: Array) -> Array:
     return np.polyval(terms[::-1], 1 / freedom)
 
 
-def _variance_of_mean(blocks: Array) -> Array:
-    """For each row of blocks. Slow drift makes even blocks alike, which widens it further."""
+def _scatter(blocks: Array) -> tuple[Array, Array]:
+    """For each row of blocks, the variance of their mean and the correlation of neighbours."""
     deviations = blocks - blocks.mean(1, keepdims=True)
-    squares = (deviations**2).sum(1)
+    squares = (deviations**2).sum(1) + 1e-30
     products = (deviations[:, 1:] * deviations[:, :-1]).sum(1)
-    correlation = np.clip(products / np.maximum(squares, 1e-30), 0, _MOST_CORRELATION)
-    variance: Array = squares / (_BLOCKS * (_BLOCKS - 1)) * (1 + correlation) / (1 - correlation)
-    return variance
+    return squares / (_BLOCKS * (_BLOCKS - 1)), products / squares
+
+
+def _share_seen(values: Array, counts: Array) -> Array:
+    """For each run of values, taken as a first-order autoregression."""
+    firsts = np.cumsum(counts) - counts
+    deviations = values - np.repeat(np.add.reduceat(values, firsts) / counts, counts)
+    products = deviations * np.roll(deviations, 1)
+    products[firsts] = 0
+    found = np.add.reduceat(products, firsts) / (np.add.reduceat(deviations**2, firsts) + 1e-30)
+    r = np.clip(found + (1 + 3 * found) / counts, 0, 0.999)  # a short run looks less correlated
+    size = counts / _BLOCKS
+    seen: Array = 1 - 2 * r * (1 - r**size) / (size * (1 - r**2))
+    return seen
 
 
 def _change(
@@ -199,6 +216,11 @@ def _change(
     """The columns of `Change`, with Welch's interval."""
     before, after = old.value[old_row], new.value[new_row]
     a, b = old.variance[old_row] + 1e-30, new.variance[new_row] + 1e-30
-    margin = student_quantile(tail, (_BLOCKS - 1) * (a + b) ** 2 / (a**2 + b**2)) * np.sqrt(a + b)
+    # Slow drift makes even blocks alike. If nothing has changed, it is the same on both sides.
+    alike = (old.correlation[old_row] + new.correlation[new_row]) / 2
+    alike = np.clip(alike, 0, _MOST_CORRELATION)
+    seen = np.minimum((1 - alike) / (1 + alike), (old.seen[old_row] + new.seen[new_row]) / 2)
+    freedom = (_BLOCKS - 1) * (a + b) ** 2 / (a**2 + b**2)
+    margin = student_quantile(tail, freedom) * np.sqrt((a + b) / seen)
     ratio = np.maximum(after, 1) / np.maximum(before, 1)
     return [before, after, ratio - 1, ratio / np.exp(margin) - 1, ratio * np.exp(margin) - 1]

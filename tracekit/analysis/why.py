@@ -65,7 +65,7 @@ class Explanation:
     why: Why
     instances: Array
     slow: Array
-    worst: Array
+    worst: list[int]
     typical: int | None = None
 
 
@@ -75,7 +75,7 @@ def explain(
     *,
     slowest: int | Fraction | None = None,
     flow: int | None = None,
-    worst: int = 5,
+    worst: int = 3,
 ) -> Explanation:
     """`slowest`, a count or a share, or `flow` says which instances to take as the slow ones."""
     named = np.flatnonzero(ranges.name == name)
@@ -94,7 +94,7 @@ def explain(
         why.p50_ns = int(np.percentile(durations, 50, method="inverted_cdf"))
         why.max_ns = int(durations.max())
     why.longest_unfinished = _longest_unfinished(ranges, named, why.p50_ns or 0)
-    nothing = Explanation(why, rows, rows[:0], rows[:0])
+    nothing = Explanation(why, rows, rows[:0], [])
     if len(rows) < slowness.FEWEST_INSTANCES:
         return nothing
 
@@ -102,13 +102,13 @@ def explain(
     on_trial = not is_slow.any()
     if on_trial:
         # No instance is an outlier, but a payload may show that the ordinary spread has a cause.
-        is_slow = slowness.slowest(durations, math.ceil(len(rows) / 20))
+        is_slow = slowness.slowest(durations, max(len(rows) // 20, min(len(rows) // 5, 12)))
         if durations[is_slow].mean() < slowness.NOTICEABLE * np.median(durations):
             return nothing
     slow = rows[is_slow][np.argsort(-durations[is_slow], kind="stable")]
     typical = rows[slowness.typical(durations, is_slow)]
-    compared, shown = _sample(ranges, slow), slow[:worst]
-    comparison = Comparison(ranges, compared, _sample(ranges, typical), shown)
+    compared = _sample(ranges, slow)
+    comparison = Comparison(ranges, compared, _sample(ranges, typical), slow[:worst])
     causes = comparison.causes()
     if not causes or (on_trial and not causes[0].payloads):
         return nothing
@@ -116,11 +116,12 @@ def explain(
     why.slow_count, why.compared, why.causes = len(slow), len(compared), causes
     why.slow_ns, why.typical_ns = comparison.slow_ns, comparison.typical_ns
     why.excess_ns = comparison.slow_ns - comparison.typical_ns
+    listed = comparison.main_causes(worst)
     why.worst = [
-        _instance(ranges, row, f"slow-{index + 1}.json", comparison.main_cause(index))
-        for index, row in enumerate(shown.tolist())
+        _instance(ranges, row, f"slow-{number}.json", cause)
+        for number, (row, cause) in enumerate(listed, 1)
     ]
-    return Explanation(why, rows, slow, shown, int(typical[len(typical) // 2]))
+    return Explanation(why, rows, slow, [row for row, _ in listed], int(typical[len(typical) // 2]))
 
 
 def _whole_instances(ranges: Ranges, rows: Array) -> Array:

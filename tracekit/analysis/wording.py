@@ -95,22 +95,17 @@ def caveats(coverage: Coverage) -> list[str]:
 
 
 def headline(why: Why) -> str:
-    name = title(why)
+    """What follows the range's name."""
     if why.count < FEWEST_INSTANCES:
-        return (
-            f"{name}: {counted(why.count, 'whole instance')}, and comparing takes at least "
-            f"{FEWEST_INSTANCES}."
-        )
+        whole = counted(why.count, "whole instance")
+        return f"{whole}, and comparing takes at least {FEWEST_INSTANCES}."
     if not why.causes:
-        return (
-            f"{name}: nothing stands out. The median of {why.count:,} is {_time(why.p50_ns)} "
-            f"and the slowest took {_time(why.max_ns)}."
-        )
+        usual, most = _time(why.p50_ns), _time(why.max_ns)
+        return f"nothing stands out among {why.count:,}: the median is {usual}, the slowest {most}."
     took = f"was slow, {_time(why.slow_ns)}"
     if why.slow_count > 1:
         took = f"were slow, {_time(why.slow_ns)} on average"
-    typical = _time(why.typical_ns)
-    return f"{name}: {why.slow_count:,} of {why.count:,} {took} against a typical {typical}."
+    return f"{why.slow_count:,} of {why.count:,} {took} against a typical {_time(why.typical_ns)}."
 
 
 def main_causes(why: Why) -> list[tuple[Cause, list[str]]]:

@@ -39,8 +39,8 @@ def why(
         bool, typer.Option("--gpu", help="NAME is the GPU range, not the host's of that name.")
     ] = False,
     worst: Annotated[
-        int, typer.Option("--worst", metavar="N", min=0, max=100, help="List N instances.")
-    ] = 5,
+        int, typer.Option("--worst", metavar="N", min=0, max=100, help="List the N worst.")
+    ] = 3,
     last: Last = None,
     start: From = None,
     end: To = None,
@@ -80,7 +80,7 @@ def _lines(answer: Why, chose: bool) -> Iterator[str]:
     from tracekit.analysis import wording
     from tracekit.analysis.slowness import FEWEST_INSTANCES
 
-    yield wording.headline(answer)
+    yield f"{wording.title(answer)}: {wording.headline(answer)}"
     if answer.causes:
         yield from ("", f"Where the extra {format_duration(answer.excess_ns)} went:")
     elif answer.count >= FEWEST_INSTANCES and not chose:

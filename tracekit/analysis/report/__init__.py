@@ -30,7 +30,7 @@ from .timelines import Timeline, draw_timelines
 _MOST_SECTIONS = 20
 _USUAL_SECTIONS = 6
 _TABLE_ROWS = 100
-_TIMELINES = 3
+_WORST_DRAWN = 2
 
 
 @dataclass
@@ -79,7 +79,7 @@ def _most_important(ranges: Ranges, patterns: Sequence[str]) -> list[int]:
 
 
 def _section(ranges: Ranges, instants: Instants, name: int) -> Section:
-    found = explain(ranges, name, worst=_TIMELINES)
+    found = explain(ranges, name, worst=_WORST_DRAWN)
     why, rows = found.why, found.instances
     pictures = {}
     if len(rows):

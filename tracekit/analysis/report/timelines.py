@@ -17,6 +17,7 @@ from ..table import Ranges
 from ..why import Explanation
 
 _MOST_BARS = 120
+_LABEL_WIDTH = 3.5  # in percent; a narrower bar has only its tooltip
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Timeline:
 
 
 def draw_timelines(ranges: Ranges, found: Explanation) -> list[Timeline]:
-    if found.typical is None or not len(found.worst):
+    if found.typical is None or not found.worst:
         return []
     roots = np.append(found.worst, found.typical)
     durations = ranges.end[roots] - ranges.begin[roots]
@@ -97,6 +98,9 @@ def _lanes(
             tooltip = f"{names.full(name)}: {format_duration(until - since)}"
             tooltip += " in the queue" if look == "queued" else values
             left, right = (100 * (min(max(t, first), last) - first) / scale for t in (since, until))
+            text = (
+                f"{text} {format_duration(until - since)}" if right - left >= _LABEL_WIDTH else ""
+            )
             lane.bars.append(Bar(text, tooltip, look, left, right - left, level))
     return list(lanes.values())
 
@@ -105,7 +109,7 @@ def _lane_of(ranges: Ranges, row: int, root: int) -> tuple[object, str]:
     if ranges.scope[row] == Scope.GPU:
         return "GPU", "GPU"
     if not ranges.stacked[row]:
-        return "async", "async"
+        return "async", "async ranges"
     thread = ranges.trace.threads[ranges.thread[row]]
     label = thread.name or str(thread.tid)
     if thread.process is not ranges.trace.threads[ranges.thread[root]].process:

@@ -1,0 +1,394 @@
+"""`why` on traces with exact times."""
+
+import json
+import random
+import shlex
+
+import pytest
+from support.answers import HOSTILE, MS, ask, run, write_durations, write_hostile
+from support.synthetic import Ring
+
+from tracekit.reading.format import Flag, Scope
+
+FRAMES, SLOW = 60, (7, 19, 31, 43)
+
+
+class Stage:
+    """A thread that takes times in milliseconds from the start of the current frame."""
+
+    def __init__(self, service, thread):
+        self.service, self.thread = service, thread
+
+    def _times(self, *times):
+        return (self.service.start + round(time * MS) for time in times)
+
+    def span(self, name, start, end, **options):
+        return self.thread.span(name, *self._times(start, end), **options)
+
+    def range(self, name, start, end, **options):
+        self.thread.range(name, *self._times(start, end), **options)
+
+    def gpu(self, name, launch, start, end):
+        self.thread.gpu_range(name, *self._times(launch, start, end))
+
+    def gc(self, start, end):
+        self.range("gc", start, end, channel="runtime", payload={"generation": 2})
+
+
+class Service:
+    def __init__(self, path):
+        self.path, self.ring, self.start = path, Ring(), 0
+        here, there = self.ring.process("here", 1), self.ring.process("there", 2)
+        self.main, self.helper = Stage(self, here.thread(1)), Stage(self, here.thread(3, "helper"))
+        self.worker = Stage(self, there.thread(2, "worker"))
+
+    def frames(self, extra=20):
+        """Each frame's number, and its planted delay."""
+        for number in range(FRAMES):
+            self.start = (number + 1) * 100 * MS
+            yield number, extra * (number in SLOW)
+
+    def why(self, *options, name="frame"):
+        answer = ask("why", self.ring.write(self.path), name, *options)
+        assert sum(cause["excess_ns"] for cause in answer["causes"]) == answer["excess_ns"]
+        return answer
+
+    def causes(self, *options, **names):
+        causes = self.why(*options, **names)["causes"]
+        return [(each["kind"], each["name"], each["excess_ns"] / MS) for each in causes]
+
+    def text(self, *options):
+        return run("why", self.ring.write(self.path), "frame", *options).out
+
+
+@pytest.fixture
+def service(tmp_path):
+    return Service(tmp_path / "t.bin")
+
+
+def test_the_deepest_range_takes_the_blame(service):
+    main = service.main
+    for _, extra in service.frames():
+        with main.span("frame", 0, 10 + extra * 1.25), main.span("detect", 1, 8 + extra * 1.25):
+            main.range("nms", 2, 4 + extra)
+    assert service.causes() == [("longer", "nms", 20), ("longer", "detect", 5)]
+    answer = service.why()
+    assert (answer["slow_count"], answer["typical_ns"], answer["slow_ns"]) == (4, 10 * MS, 35 * MS)
+    assert (answer["causes"][0]["share"], answer["causes"][0]["inside"]) == (0.8, "default.detect")
+
+
+def test_a_child_that_ran_more_often(service):
+    for _, extra in service.frames():
+        with service.main.span("frame", 0, 10 + extra):
+            for call in range(1 + extra // 2):
+                service.main.range("retry", 1 + 2 * call, 3 + 2 * call)
+    assert service.causes() == [("more_often", "retry", 20)]
+    assert "11 calls against 1" in service.text()
+
+
+def test_a_child_that_only_slow_instances_have(service):
+    for _, extra in service.frames():
+        with service.main.span("frame", 0, 10 + extra):
+            if extra:
+                service.main.range("reconnect", 1, 21)
+    assert service.causes() == [("more_often", "reconnect", 20)]
+
+
+def test_self_time_says_where_it_lay(service):
+    for _, extra in service.frames():
+        with service.main.span("frame", 0, 10 + extra):
+            service.main.range("decode", 1, 3)
+            service.main.range("encode", 5 + extra, 9 + extra)
+    assert service.causes() == [("self", "frame", 20)]
+    assert service.why()["causes"][0]["after"] == "default.decode"
+
+
+@pytest.mark.parametrize("thread", ["main", "helper"])
+def test_a_collection_on_any_thread(service, thread):
+    for _, extra in service.frames():
+        with service.main.span("frame", 0, 10 + extra), service.main.span("work", 1, 9 + extra):
+            if extra:
+                getattr(service, thread).gc(2, 22)
+    assert service.causes() == [("gc", "gc", 20)]
+    assert f"garbage collection (generation 2) on thread {thread}" in service.text()
+
+
+def test_a_collection_counts_only_in_the_process_that_has_the_frame(service):
+    for number, extra in service.frames():
+        service.main.range("frame", 0, 10 + extra, scope=Scope.ASYNC, flow=number)
+        service.worker.range("detect", 1, 9 + extra, flow=number)
+        if extra:
+            service.helper.gc(2, 22)
+    assert service.causes() == [("longer", "detect", 20)]
+
+
+def test_only_the_overlap_of_a_collection_counts(service):
+    for _, extra in service.frames():
+        service.main.range("frame", 0, 10 + extra)
+        if extra:
+            service.helper.gc(-30, 15)
+    assert service.causes() == [("gc", "gc", 15), ("self", "frame", 5)]
+
+
+def test_a_collection_is_not_its_own_cause(service):
+    for _, extra in service.frames():
+        service.main.gc(0, 1 + extra)
+    assert service.causes(name="gc") == [("self", "gc", 20)]
+
+
+def test_a_wait_between_stages_names_what_the_thread_was_doing(service):
+    for number, extra in service.frames():
+        service.main.range("frame", 0, 10 + extra, scope=Scope.ASYNC, flow=number)
+        service.main.range("capture", 0.5, 2, flow=number)
+        if extra:
+            service.worker.range("reload", 1, 22)
+        service.worker.range("detect", 3 + extra, 9 + extra, flow=number)
+    assert service.causes() == [("wait", "wait before detect", 20)]
+    text = service.text()
+    assert "wait before detect, after default.capture" in text
+    assert "thread worker was busy with default.reload" in text
+
+
+def test_a_wait_after_the_last_stage(service):
+    for number, extra in service.frames():
+        service.main.range("frame", 0, 10 + extra, scope=Scope.ASYNC, flow=number)
+        service.worker.range("detect", 3, 9, flow=number)
+    assert service.causes() == [("wait", "wait after detect", 20)]
+
+
+@pytest.mark.parametrize("thread", ["helper", "worker"])
+def test_a_collection_on_either_side_holds_up_a_handover(service, thread):
+    for number, extra in service.frames():
+        service.main.range("frame", 0, 10 + extra, scope=Scope.ASYNC, flow=number)
+        service.main.range("capture", 0.5, 2, flow=number)
+        if extra:
+            getattr(service, thread).gc(2.5, 22.5)
+        service.worker.range("detect", 3 + extra, 9 + extra, flow=number)
+    assert service.causes() == [("gc", "gc", 20)]
+
+
+def test_a_stage_beats_the_range_that_waits_for_it(service):
+    for number, extra in service.frames():
+        with service.main.span("frame", 0, 10 + extra, flow=number):
+            service.main.range("join", 2, 9.5 + extra)
+        with service.worker.span("detect", 1, 9 + extra, flow=number):
+            service.worker.range("nms", 1.5, 8 + extra)
+    assert service.causes() == [("longer", "nms", 20)]
+
+
+@pytest.mark.parametrize("late", ["left", "right"])
+def test_of_parallel_stages_the_late_one_is_blamed(service, late):
+    for number, extra in service.frames():
+        service.main.range("frame", 0, 10 + extra, scope=Scope.ASYNC, flow=number)
+        service.helper.range("left", 1, 9 + extra * (late == "left"), flow=number)
+        service.worker.range("right", 2, 9 + extra * (late == "right"), flow=number)
+    assert service.causes()[0] == ("longer", late, 20)
+
+
+def test_stages_may_begin_and_end_the_instance_from_inside(service):
+    for number, extra in service.frames():
+        with service.main.span("capture", -1, 2 + extra, flow=number):
+            service.main.range("frame", 0, 10 + 2 * extra, scope=Scope.ASYNC, flow=number)
+        service.worker.range("publish", 3 + extra, 15 + 2 * extra, flow=number)
+    assert sorted(service.causes()) == [("longer", "capture", 20), ("longer", "publish", 20)]
+
+
+def test_work_that_nobody_waits_for_is_not_blamed(service):
+    for number, extra in service.frames():
+        with service.main.span("frame", 0, 10 + extra, flow=number):
+            service.main.gpu("prefetch", 0.5, 3, 25)
+            service.main.range("plan", 1, 9 + extra)
+        service.worker.range("log", 2, 24, flow=number)
+    assert service.causes() == [("longer", "plan", 20)]
+
+
+def test_other_flows_and_tasks_are_not_blamed(service):
+    main = service.main
+    for number, extra in service.frames():
+        with main.span("frame", 0, 10 + extra, scope=Scope.TASK, task=number + 1, flow=number):
+            main.range("fetch", 1, 9 + extra, scope=Scope.TASK, task=number + 1)
+            main.range("other", 2, 8 + extra, scope=Scope.TASK, task=1000, flow=1000)
+    assert service.causes() == [("longer", "fetch", 20)]
+
+
+@pytest.mark.parametrize(("queue", "kind"), [(1, "gpu_queue"), (0, "gpu_run")])
+def test_the_gpu_beats_the_range_that_waits_for_it(service, queue, kind):
+    for _, extra in service.frames():
+        with service.main.span("frame", 0, 10 + extra):
+            service.main.gpu("infer", 1, 2 + extra * queue, 8 + extra)
+            service.main.range("synchronize", 1.5, 9 + extra)
+    assert service.causes() == [(kind, "infer", 20)]
+    assert service.causes(name="infer") == [(kind, "infer", 20)]
+
+
+def test_a_kernel_queued_behind_the_frames_own_is_not_blamed(service):
+    for _, extra in service.frames():
+        with service.main.span("frame", 0, 10 + extra):
+            service.main.gpu("frame", 0.5, 1.9, 9 + extra)
+            service.main.gpu("backbone", 1, 2, 6 + extra)
+            service.main.gpu("head", 1.5, 6 + extra, 8 + extra)
+    assert service.causes() == service.causes("--gpu") == [("gpu_run", "backbone", 20)]
+    assert (service.why()["gpu"], service.why("--gpu")["gpu"]) == (False, True)
+
+
+def test_each_cause_has_its_payload_and_its_instance(service):
+    chance = random.Random(3)
+    for number, extra in service.frames():
+        stop = 30 * (number in (2, 22, 42, 52))
+        payload = {
+            "objects": chance.randrange(100, 200) if extra else chance.randrange(5, 15),
+            "camera": "rear" if stop else chance.choice(["front", "left", "right"]),
+            "noise": chance.random(),
+            "number": number,
+        }
+        with service.main.span("frame", 0, 10 + extra + stop, end_payload=payload):
+            service.main.range("nms", 1, 2 + extra)
+            service.main.range("decode", 3 + extra, 4 + extra + stop)
+    answer = service.why()
+    decode, nms = answer["causes"]
+    assert [(each["key"], each["slow"]) for each in decode["payloads"]] == [("camera", "rear")]
+    ((key, slow, usual),) = [(p["key"], p["slow"], p["typical"]) for p in nms["payloads"]]
+    assert (key, slow >= 100, usual < 15) == ("objects", True, True)
+    assert [each["cause"] for each in answer["worst"]] == ["decode"] * 3 + ["nms"]
+
+
+def test_a_frame_number_does_not_explain_a_burst(service):
+    for number, _ in service.frames():
+        service.main.range("frame", 0, 30 if number > 50 else 10, payload=number)
+    assert service.why()["causes"][0]["payloads"] == []
+
+
+def test_a_payload_can_explain_the_ordinary_spread(service):
+    chance = random.Random(4)
+    for _ in service.frames():
+        rows = chance.randrange(100)
+        service.main.range("frame", 0, 5 + rows / 10, payload={"rows": rows})
+    assert service.why()["causes"][0]["payloads"][0]["key"] == "rows"
+
+
+@pytest.mark.parametrize("spread", [0.01, 0.1, 0.25])
+def test_noise_alone_blames_nothing(service, spread):
+    chance = random.Random(5)
+    for _ in service.frames():
+        took = 8 * chance.lognormvariate(0, spread)
+        with service.main.span("frame", 0, 2 + took, payload={"noise": chance.random()}):
+            service.main.range("work", 1, 1 + took)
+    assert service.causes() == []
+    assert "nothing stands out" in service.text()
+    assert service.causes("--slowest", " 5 %")[0][1] == "work"
+    assert service.why("--slowest", "7")["slow_count"] == 7
+
+
+def test_one_flow_can_be_explained(service):
+    for number, extra in service.frames():
+        with (
+            service.main.span("request", -1, 50, flow=f"id-{number}"),
+            service.main.span("frame", 0, 10 + extra + (number == 9)),
+        ):
+            service.main.range("lock", 1, 2 + (number == 9))
+    assert service.causes("--flow", "id-9") == [("longer", "lock", 1)]
+    assert service.causes("--flow", "id-10") == []
+
+
+def test_an_overrun_is_slow_however_small(service):
+    for number, _ in service.frames():
+        late = number == 9
+        service.main.range("frame", 0, 10 + late, flags=Flag.OVERRUN * late)
+    assert service.causes() == [("self", "frame", 1)]
+
+
+@pytest.mark.parametrize("flows", [True, False])
+def test_the_commands_show_the_worst_instances(tmp_path, monkeypatch, flows):
+    monkeypatch.chdir(tmp_path)
+    service = Service(tmp_path / "it's a trace.bin")
+    for number, extra in service.frames():
+        flow = -number if flows else None
+        service.main.range("frame", 0, 10 + extra * number / 20, flow=flow, payload=number)
+    worst = service.why()["worst"]
+    assert [each["duration_ns"] for each in worst] == [53 * MS, 41 * MS, 29 * MS]
+    for instance, number in zip(worst, (43, 31, 19), strict=True):
+        _, *command = shlex.split(instance["command"])
+        run(*command)
+        events = json.loads((tmp_path / command[-1]).read_text())["traceEvents"]
+        assert [each["args"]["payload"] for each in events if each["ph"] == "X"] == [number]
+
+
+def test_an_instance_that_never_finished_is_shown(service):
+    for _ in service.frames():
+        service.main.range("frame", 0, 10)
+    service.main.thread.begin("frame", 7000 * MS, flow=99)
+    service.helper.thread.mark("alive", 9000 * MS)
+    answer = service.why()
+    assert (answer["causes"], answer["left_out"]) == ([], 1)
+    assert answer["longest_unfinished"]["duration_ns"] == 2000 * MS
+    assert "Never finished:\n  2.00 s" in service.text()
+
+
+def test_an_instance_cut_by_the_window_is_not_taken_for_self_time(service):
+    for _, extra in service.frames():
+        with service.main.span("frame", 0, 10 + extra):
+            service.main.range("work", 1, 2 + extra)
+    assert service.causes("--from", "725ms") == [("longer", "work", 20)]
+    assert service.why("--from", "725ms")["left_out"] == 1
+
+
+def test_an_instance_cut_by_wrapping_is_not_taken_for_self_time(service):
+    with service.main.span("frame", 1, 90):
+        for call in range(2, 80):
+            service.main.range("work", call, call + 1)
+    for _ in service.frames():
+        service.main.range("frame", 0, 10)
+    service.ring.overwrite(service.ring.chunks[0])
+    assert (service.causes(), service.why()["left_out"]) == ([], 1)
+
+
+def test_many_slow_instances_are_sampled_evenly(tmp_path):
+    path = write_durations(
+        tmp_path / "t.bin", frame=[MS] * 5000 + [3 * MS, 5 * MS] * 600 + [9 * MS]
+    )
+    answer = ask("why", path, "frame")
+    assert (answer["slow_count"], answer["compared"]) == (1201, 1000)
+    assert answer["excess_ns"] == pytest.approx(3 * MS, rel=0.01)
+    assert answer["worst"][0]["duration_ns"] == 9 * MS
+
+
+def test_many_small_causes_still_add_up(service):
+    for number, extra in service.frames():
+        with service.main.span("frame", 0, 10 + extra):
+            for call in range(extra * 2):
+                service.main.range(f"item {number} {call}", 1 + call / 2, 1.5 + call / 2)
+    assert service.causes()[0][0] == "other"
+    assert "spread over many ranges" in service.text()
+
+
+def test_too_few_instances(tmp_path):
+    path = write_durations(tmp_path / "t.bin", frame=[MS, 9 * MS])
+    assert "2 whole instances, and comparing takes at least 5" in run("why", path, "frame").out
+
+
+def test_names_as_people_type_them(service):
+    main = service.main
+    main.range("Model.forward", 1, 2)
+    main.range("step", 3, 4, channel="planning")
+    main.range("step", 5, 6, channel="control")
+    for text in ("Model.forward", " model.FORWARD ", "Default.model.forward"):
+        assert service.why(name=text)["name"] == "Model.forward"
+    assert service.why(name="control.step")["channel"] == "control"
+    for arguments, message in (
+        (["step"], "control.step, planning.step; give it as channel.name"),
+        (["forwrad"], "nearest are: default.Model.forward"),
+        (["control.step", "--gpu"], "not a GPU range"),
+        (["control.step", "--slowest", "0"], "--slowest"),
+        (["control.step", "--slowest", "80%"], "--slowest"),
+    ):
+        assert message in run("why", service.path, *arguments, code=2).err
+
+
+@pytest.mark.parametrize("text", HOSTILE)
+def test_names_and_payloads_stay_text(tmp_path, text):
+    path = write_hostile(tmp_path / "t.bin")
+    (cause,) = ask("why", path, text)["causes"]
+    assert (cause["name"], cause["payloads"][0]["slow"]) == (f"in {text}", text)
+    shown = run("why", path, text).out + run("why", path, f"{text}?", code=2).err
+    assert shown.replace("\n", "").isprintable()
+    assert (text in shown) == text.isprintable()
