@@ -14,7 +14,8 @@ from tracekit.export import FORMATS, Export
 from tracekit.reading.files import is_trace_file
 
 from .common import UsageError, say
-from .dump import default_output, summary
+from .dump import summary
+from .output import default_output
 from .traces import Channels, Files, Flow, From, Last, To, open_trace, progress_bar
 
 # The public UI's content security policy lets it fetch from this port alone.
@@ -56,7 +57,7 @@ def view(
     is_dumped = _is_dumped(files)
     if is_dumped and (last or start or end or channels or flow):
         raise UsageError(f"{files[0]}: is already converted; select from the trace file instead")
-    name = os.path.basename(files[0]) if is_dumped else default_output(files[0], FORMATS["chrome"])
+    name = os.path.basename(files[0]) if is_dumped else default_output(files[0], ".json")
     with TraceServer(ui, port, name) as server, _content(files[0] if is_dumped else None) as file:
         if not is_dumped:
             export = Export(FORMATS["chrome"])
