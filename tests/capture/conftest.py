@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.nvtx_tool import nvtx_include
 
-from tracekit.cli.run import CAPTURE_LIBRARY
+from tracekit._running.environment import CAPTURE_LIBRARY
 
 PRODUCERS = Path(__file__).parent / "producers"
 

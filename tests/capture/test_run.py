@@ -20,12 +20,14 @@ SIGNAL_TELLER = """
 """
 
 
-def test_a_plain_tracekit_program(programs):
+# The second spelling goes through typer, and the first does not.
+@pytest.mark.parametrize("level", [["--level", "Debug"], ["--level=debug"]])
+def test_a_plain_tracekit_program(programs, level):
     program = programs.script("""
         with span(A, "kept", Level.DEBUG), span(B, "filtered"):
             mark(channel("lidar"), "sweep")
     """)
-    options = ["--level", "Debug", "--channels", "-planning,nccl=debug", "--size", "1 MiB"]
+    options = [*level, "--channels", "-planning,nccl=debug", "--size", "1 MiB"]
     done = programs.tracekit("run", "-o", "my trace.bin", *options, "--", *program)
     path = programs.folder / "my trace.bin"
     assert list(by_name(tracekit.read(path))) == ["kept"]
@@ -78,6 +80,17 @@ def test_the_command_starts_with_the_signals_it_would_have_had(programs):
         return [int(line.split()[1], 16) % 2**31 for line in done.stdout.splitlines()]
 
     assert first_31(RUN) == first_31([])
+
+
+@pytest.mark.parametrize("locale", [None, "C"])
+def test_the_environment_gains_only_what_tracing_needs(programs, locale):
+    variables = {"LANG": None, "LC_ALL": None, "LC_CTYPE": locale, "TRACEKIT_FILE": None}
+    plain, traced = (
+        set(programs.run([*prefix, "env", "-0"], quiet=False, **variables).stdout.split("\0"))
+        for prefix in ([], RUN)
+    )
+    changed = {variable.partition("=")[0] for variable in plain ^ traced}
+    assert changed == {"NVTX_INJECTION64_PATH", "TRACEKIT_FILE", "TRACEKIT_RUN"}
 
 
 def test_signals_are_passed_on(programs):
@@ -196,5 +209,5 @@ def test_it_loads_nothing_heavy(programs, c_program):
     command = [sys.executable, "-X", "importtime", *RUN[1:], *c_program('nvtxMarkA("a");')]
     lines = programs.run(command, quiet=False).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "typer" in imported
-    assert not imported & {"numpy", "msgspec", "rich"}
+    assert "tracekit._running" in imported
+    assert not imported & {"numpy", "msgspec", "rich", "typer"}

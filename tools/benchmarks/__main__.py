@@ -18,7 +18,8 @@ def main() -> int:
         return 2
     sys.path.append(str(HERE.parent.parent / "tests"))
     for name in [name for name in os.environ if name.startswith("TRACEKIT_")]:
-        del os.environ[name]
+        if not name.startswith("TRACEKIT_TEST_"):
+            del os.environ[name]
     print(describe_machine())
     for part in sys.argv[1:] or parts:
         print(f"\n{part}", flush=True)

@@ -1,10 +1,11 @@
 """Running a command so that it behaves as it would with no parent in between."""
 
-import errno
 import os
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+
+from .environment import RunError
 
 _SI_KERNEL = 0x80
 _FROM_TERMINAL = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
@@ -25,18 +26,22 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
     Signals stay blocked afterwards, so that a late one cannot replace that result.
     """
     if not command[0]:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        raise _start_error("''", FileNotFoundError())
     awaited = {*_PASSED_ON, signal.SIGCHLD}
     # If this is ignored, the kernel discards the exit status.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    child = os.posix_spawnp(
-        command[0],
-        list(command),
-        environment,
-        setsigmask=blocked_before,
-        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores for its own sake
-    )
+    try:
+        child = os.posix_spawnp(
+            command[0],
+            list(command),
+            environment,
+            setsigmask=blocked_before,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores for its own sake
+        )
+    except OSError as error:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
+        raise _start_error(command[0], error) from error
     while True:
         received = signal.sigwaitinfo(awaited)
         if received.si_signo != signal.SIGCHLD:
@@ -58,3 +63,16 @@ def _is_news_to(child: int, received: signal.struct_siginfo) -> bool:
     if received.si_signo in (signal.SIGHUP, signal.SIGCONT) and os.getsid(0) == os.getpid():
         return True
     return received.si_signo not in _FROM_TERMINAL or os.getpgid(child) != os.getpgrp()
+
+
+def _start_error(program: str, error: OSError) -> RunError:
+    """Has the exit codes that a shell gives."""
+    if not isinstance(error, FileNotFoundError):
+        return RunError(f"{program}: cannot run it: {error.strerror}", 126)
+    if not os.path.isfile(program):
+        cause = "command not found"
+    elif os.sep in program:
+        cause = "the interpreter that it names was not found"
+    else:
+        cause = f"command not found; for the file in this folder, write ./{program}"
+    return RunError(f"{program}: {cause}", 127)

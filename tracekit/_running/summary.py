@@ -1,7 +1,5 @@
 """What `tracekit run` says at the end. Only a command that was killed makes it load NumPy."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import shlex
@@ -9,28 +7,26 @@ import signal
 from collections.abc import Mapping
 
 from tracekit._display import counted, format_losses
+from tracekit._library import lib
 from tracekit.reading import TraceError, format, read
 from tracekit.reading.files import TraceFile
-
-from .common import say
 
 _MOST_NAMES = 8
 
 
 def summarise(
     ring: str | None, environment: Mapping[str, str], started_ns: int, exit_code: int
-) -> None:
-    if exit_code < 0:
-        say(f"tracekit: the command was ended by a signal: {signal.strsignal(-exit_code)}")
+) -> list[str]:
+    was_killed = exit_code < 0
+    lines = (
+        [f"the command was ended by a signal: {signal.strsignal(-exit_code)}"] if was_killed else []
+    )
     if ring is None:
-        say(f"tracekit: no file was written: the backends are {environment['TRACEKIT_BACKENDS']}")
-        return
+        return [*lines, f"no file was written: the backends are {environment['TRACEKIT_BACKENDS']}"]
     try:
-        lines = _describe(ring, environment["TRACEKIT_RUN"], started_ns, was_killed=exit_code < 0)
-    except TraceError as error:
-        lines = [str(error)]
-    for line in lines:
-        say(f"tracekit: {line}")
+        return lines + _describe(ring, environment["TRACEKIT_RUN"], started_ns, was_killed)
+    except (TraceError, OSError) as error:
+        return [*lines, str(error)]
 
 
 def _describe(ring: str, run: str, started_ns: int, was_killed: bool) -> list[str]:
@@ -66,8 +62,6 @@ def _describe(ring: str, run: str, started_ns: int, was_killed: bool) -> list[st
 
 
 def _count_events(file: TraceFile) -> int:
-    from tracekit._library import lib
-
     header = file.header
     states_type = format.ChunkState * header.chunk_count
     size = ctypes.sizeof(states_type)

@@ -1,0 +1,54 @@
+"""`tracekit run`. It lives outside `cli`, because loading typer takes longer than all the rest."""
+
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from . import child
+from .environment import OPTIONS, RunError, attach_capture, prepare
+
+__all__ = ["RunError", "run", "run_if_plain"]
+
+
+def run(command: Sequence[str], options: Mapping[str, str]) -> int:
+    """Returns the exit status. A `RunError` means that nothing was started."""
+    if not command:
+        raise RunError("name a command to run, as in: tracekit run -- python app.py", 2)
+    environment, ring = prepare(options)
+    if warning := attach_capture(environment):
+        _say([f"warning: {warning}"])
+    started_ns = time.monotonic_ns()
+    exit_code = child.run(command, environment)
+
+    from .summary import summarise
+
+    _say(summarise(ring, environment, started_ns, exit_code))
+    return exit_code if exit_code >= 0 else 128 - exit_code
+
+
+def run_if_plain(arguments: Sequence[str]) -> int | None:
+    """Runs `[OPTION VALUE]... [--] COMMAND`. None leaves help and mistakes to the full parser."""
+    options = {}
+    while len(arguments) > 2 and arguments[0] in {*OPTIONS, "-o"}:
+        name, value, *arguments = arguments
+        options["--output" if name == "-o" else name] = value
+    if arguments and arguments[0].startswith("-"):
+        if arguments[0] != "--":
+            return None
+        arguments = arguments[1:]
+    try:
+        return run(arguments, options)
+    except RunError:
+        return None
+
+
+def _say(lines: list[str]) -> None:
+    """Unbuffered, and never fails: a closed or full stderr must not change the exit status."""
+    from tracekit._display import printable
+
+    text = "".join(f"tracekit: {printable(line)}\n" for line in lines)
+    with suppress(OSError):
+        if sys.stderr:
+            os.write(sys.stderr.fileno(), os.fsencode(text))
