@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import inspect
+import multiprocessing.util
 import os
 import sys
 import threading
@@ -167,5 +168,16 @@ def _resume_in_child() -> None:
         _couriers[subscription] = _Courier(courier.callback)
 
 
+def _close_all() -> None:
+    _close(list(_couriers))
+
+
+def _call_when_worker_ends(function: Callable[[], None]) -> None:
+    """A worker of `multiprocessing` forgets its parent's finalisers, and ends in `os._exit`."""
+    multiprocessing.util.Finalize(None, function, exitpriority=-1)
+
+
 os.register_at_fork(after_in_child=_resume_in_child)
-atexit.register(lambda: _close(list(_couriers)))
+atexit.register(_close_all)
+_call_when_worker_ends(_close_all)
+multiprocessing.util.register_after_fork(_close_all, _call_when_worker_ends)

@@ -1,0 +1,178 @@
+"""Real servers, on a loopback socket that the test has made."""
+
+import contextlib
+import http.client
+import itertools
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.programs import REPOSITORY, TIMEOUT
+
+pytestmark = pytest.mark.outside
+
+APPLICATIONS = """
+import asyncio, os, time
+import tracekit
+from tracekit import CHANNEL_COMM
+
+def wsgi(environ, start_response):
+    path = environ["PATH_INFO"]
+    with tracekit.span(CHANNEL_COMM, "request", payload=path):
+        time.sleep(3600 if path.startswith("/hang") else 0.001)
+    body = str(os.getpid()).encode()
+    start_response("200 OK", [("Content-Length", str(len(body)))])
+    return [body]
+
+async def asgi(scope, receive, send):
+    path = scope["path"]
+    with tracekit.span(CHANNEL_COMM, "request", payload=path):
+        for _ in range(100):
+            tracekit.mark(CHANNEL_COMM, "step")
+        with tracekit.span(CHANNEL_COMM, "query"):
+            await asyncio.sleep(3600 if path.startswith("/hang") else 0)
+    await send({"type": "http.response.start", "status": 200})
+    await send({"type": "http.response.body", "body": str(os.getpid()).encode()})
+"""
+
+
+class Client:
+    def __init__(self, address):
+        self.address = address
+
+    def send(self, path):
+        connection = http.client.HTTPConnection(*self.address, timeout=TIMEOUT)
+        connection.request("GET", path)
+        return contextlib.closing(connection)
+
+    def get(self, path):
+        """The pid that answered, or None if it was killed first."""
+        with contextlib.suppress(ConnectionError, http.client.HTTPException):
+            with self.send(path) as connection:
+                return int(connection.getresponse().read())
+
+
+@pytest.fixture
+def serve(programs):
+    (programs.folder / "applications.py").write_text(APPLICATIONS)
+    manual = (REPOSITORY / "docs/production.md").read_text()
+    [documented] = re.findall(r"```python\n(# gunicorn.conf.py\n.*?)```", manual, re.DOTALL)
+    (programs.folder / "gunicorn.conf.py").write_text(documented)
+
+    with contextlib.ExitStack() as cleanup:
+
+        def start(server, *arguments, **variables):
+            pytest.importorskip(server)
+            listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+            process = subprocess.Popen(
+                [sys.executable, "-m", server, *(a.format(fd=listener.fileno()) for a in arguments)],
+                cwd=programs.folder,
+                env=programs.environment(**variables),
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+            cleanup.callback(process.wait)
+            cleanup.callback(os.killpg, process.pid, signal.SIGKILL)
+            return Client(listener.getsockname())
+
+        yield start
+
+
+def gunicorn(serve, *options):
+    return serve("gunicorn", "--bind=fd://{fd}", "--no-control-socket", *options, "applications:wsgi")
+
+
+def wait_for(find):
+    deadline = time.monotonic() + TIMEOUT
+    while not (found := find()):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return found
+
+
+def wait_until_open(status, payload):
+    ranges = wait_for(lambda: [r for r in status()["open_ranges"] if r["payload"] == payload])
+    return ranges[0]
+
+
+@pytest.mark.parametrize("options", [[], ["--preload"]], ids=["plain", "preload"])
+def test_gunicorn_accounts_for_every_request_while_workers_are_killed(programs, serve, options):
+    client = gunicorn(serve, "--workers=3", *options)
+    numbers, answers, killed, enough = itertools.count(), {}, [], threading.Event()
+
+    def load():
+        while not enough.is_set():
+            path = f"/{next(numbers)}"
+            answers[path] = client.get(path)
+
+    def busy_worker():
+        recent = [pid for pid in list(answers.values())[since:] if pid and pid not in killed]
+        return len(recent) > 30 and recent[-1]
+
+    with ThreadPoolExecutor() as pool:
+        loads = [pool.submit(load) for _ in range(6)]
+        try:
+            for _ in range(9):
+                since = len(answers)
+                killed.append(wait_for(busy_worker))
+                os.kill(killed[-1], signal.SIGKILL)
+        finally:
+            enough.set()
+    assert [each.exception() for each in loads] == [None] * 6
+
+    trace = programs.read()
+    spans = {span.payload: span for span in trace.spans()}
+    assert len(spans) == len(list(trace.spans()))
+    answered = {path: pid for path, pid in answers.items() if pid}
+    assert {path: spans[path].pid for path in answered} == answered
+    assert not any(spans[path].unfinished for path in answered)
+    # A worker has one request at a time, and may die before, in or after its range.
+    assert len(answers) - len(answered) <= len(killed)
+    assert spans.keys() <= answers.keys()
+    assert Counter(spans[path].pid for path in spans.keys() - answered) <= Counter(killed)
+    assert trace.lost == {}
+    assert list(programs.folder.glob("trace.bin*")) == [programs.file]
+
+
+def test_five_deaths_of_gunicorns_only_worker_are_in_one_file(serve, status):
+    client = gunicorn(serve, "--workers=1")
+    deaths = []
+    for number in range(5):
+        pid = client.get("/ready")
+        with client.send(path := f"/hang/{number}"):
+            wait_until_open(status, path)
+            os.kill(pid, signal.SIGKILL)
+        deaths.append((pid, path))
+    survivor = client.get("/ready")
+    ring = status()
+    assert [(each["pid"], each["payload"]) for each in ring["open_ranges"]] == deaths
+    states = [(each["pid"], each["alive"], each["shut_down"]) for each in ring["processes"]]
+    assert states == [(pid, False, False) for pid, _ in deaths] + [(survivor, True, False)]
+    assert ring["earlier_runs"] == []
+
+
+def test_a_hung_uvicorn_request_outlasts_the_ring(programs, serve, status, cli):
+    arguments = "--fd={fd}", "--lifespan=off", "--no-access-log", "applications:asgi"
+    client = serve("uvicorn", *arguments, TRACEKIT_FILE_SIZE="256KiB")
+    pid = client.get("/ready")
+    with client.send("/hang"):
+        began = wait_until_open(status, "/hang")["start_ns"]
+        with ThreadPoolExecutor(8) as pool:
+            assert set(pool.map(client.get, [f"/{number}" for number in range(300)])) == {pid}
+        ring = status()
+        text = cli("status", "trace.bin").out
+    assert ring["start_ns"] > began
+    assert ring["lost"]["overwritten"] > 20_000
+    request, query = ring["open_ranges"]
+    assert (request["name"], request["payload"], request["start_ns"]) == ("request", "/hang", began)
+    assert request["age_ns"] > ring["held_ns"]
+    assert (query["name"], query["task"]) == ("query", request["task"])
+    assert re.search(r'task \d+ of MainThread.*comm.request.*"/hang"', text)

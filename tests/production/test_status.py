@@ -1,0 +1,188 @@
+import os
+import re
+import signal
+
+import pytest
+from support.programs import hear
+
+import tracekit
+
+SMALL = {"TRACEKIT_FILE_SIZE": "256KiB"}
+WRAP = "for _ in range(20_000): mark(B, 'filler')"
+
+
+def open_names(status):
+    return [each["name"] for each in status["open_ranges"]]
+
+
+def test_each_process_is_described(programs, service, status, cli):
+    programs.run("mark(A, 'earlier run')")
+    alive = service(
+        "begin(channel('lidar'), 'sweep', payload={'n': 1}, flow=9); end(A)",
+        TRACEKIT_CHANNELS="lidar=debug,-radr",
+    )
+    programs.run("mark(A, 'clean')")
+    programs.run("begin(A, 'fatal'); die()", returncode=-signal.SIGKILL)
+
+    ring = status()
+    first, clean, killed = ring["processes"]
+    assert (first["pid"], first["alive"], first["backends"]) == (alive.pid, True, ["file"])
+    assert first["filter"] == {"all": "info", "lidar": "debug", "radr": "off"}
+    assert first["unmatched"] == ["radr"]
+    assert first["lost"] == ring["lost"] == {"unmatched_end": 1}
+    assert (clean["alive"], clean["shut_down"]) == (False, True)
+    assert (killed["alive"], killed["shut_down"]) == (False, False)
+    assert ring["earlier_runs"] == ["trace.bin.1"]
+    sweep, fatal = ring["open_ranges"]
+    assert (sweep["name"], sweep["payload"], sweep["flow"]) == ("sweep", {"n": 1}, 9)
+    assert (fatal["name"], fatal["process_id"]) == ("fatal", killed["id"])
+    assert sweep["age_ns"] > fatal["start_ns"] - sweep["start_ns"]
+    assert status()["open_ranges"][0]["age_ns"] > sweep["age_ns"]
+
+    text = cli("status", "trace.bin").out
+    assert re.search(rf"{alive.pid}  {first['id']}  alive +file +all=info,lidar=debug", text)
+    assert re.search(r'MainThread \(\d+\) +lidar.sweep +[\d.]+ m?s +9  {"n": 1}', text)
+    for words in ("gone: shut down", "gone: no shutdown", "1 unmatched_end", "'radr'", "bin.1"):
+        assert words in text
+
+
+def test_the_time_held_is_what_wrapping_has_left(programs, status):
+    trace = programs.record(WRAP, **SMALL)
+    ring = status()
+    assert trace.files[0].header.created < ring["start_ns"] <= trace.complete_from_ns
+    assert ring["start_ns"] + ring["held_ns"] == ring["newest_ns"] == trace.newest_ns
+    assert ring["lost"] == {"overwritten": 20_000 - len(list(trace.marks()))}
+
+
+@pytest.mark.parametrize("is_stopped", [False, True], ids=["deadlocked", "stopped"])
+def test_a_process_that_cannot_run_has_a_status_and_a_snapshot(programs, cli, status, is_stopped):
+    process = programs.start(
+        f"""
+        locks, both = [threading.Lock(), threading.Lock()], threading.Barrier(2)
+        def transfer(mine):
+            name_thread(f"teller {{mine}}")
+            with span(A, "transfer", payload=mine), locks[mine]:
+                {WRAP}
+                with span(A, "second lock"):
+                    if both.wait(): say("stuck")
+                    locks[1 - mine].acquire()
+        threading.Thread(target=transfer, args=[1]).start()
+        transfer(0)
+        """,
+        **SMALL,
+    )
+    hear(process)
+    if is_stopped:
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+    cli("snapshot", "trace.bin", "-o", "copy.bin")
+    for ring in (status(), status("copy.bin")):
+        assert [each["alive"] for each in ring["processes"]] == [True]
+        assert sorted((each["thread"], each["name"]) for each in ring["open_ranges"]) == [
+            (f"teller {number}", name) for number in (0, 1) for name in ("second lock", "transfer")
+        ]
+
+
+MANY_OPEN = {
+    "tasks": """
+        import asyncio
+        async def request(number):
+            with span(A, f"open {number}"): await asyncio.sleep(3600)
+        async def start():
+            tasks.extend(asyncio.create_task(request(number)) for number in range(300))
+            await asyncio.sleep(0)
+        loop, tasks = asyncio.new_event_loop(), []
+        loop.run_until_complete(start())
+        """,
+    "async": "for number in range(300): async_begin(A, f'open {number}', id=number)",
+    "deep": "for number in range(200): begin(A, f'open {number}')",
+}
+
+
+@pytest.mark.parametrize("sort", MANY_OPEN)
+def test_more_ranges_than_a_census_lists_are_all_shown(programs, service, status, cli, sort):
+    service(MANY_OPEN[sort]).do(WRAP)
+    expected = [span.name for span in programs.read().open_spans()]
+    assert len(expected) >= 200
+    assert open_names(status()) == expected
+    assert f"and {len(expected) - 100} younger ranges" in cli("status", "trace.bin").out
+
+
+def test_a_range_that_ended_in_an_unread_chunk_is_not_open(service, status):
+    process = service(
+        """
+        def generate():
+            with span(A, "moved"): yield
+        def start():
+            global handle
+            handle = async_begin(A, "async")
+            async_begin(A, "shared", id=1, shared=True)
+            next(generator)
+            begin(A, "idle")
+            started.set()
+            time.sleep(3600)
+        generator, started = generate(), threading.Event()
+        threading.Thread(target=start, daemon=True).start()
+        started.wait()
+        handle.end()
+        async_end(A, "shared", id=1, shared=True)
+        generator.close()
+        """
+    )
+    process.do(WRAP)
+    assert open_names(status()) == ["idle"]
+
+
+def test_deaths_are_found_after_their_chunks_are_reclaimed(programs, status):
+    programs.run(
+        """
+        for number in range(24):
+            if os.fork() == 0:
+                begin(A, f"worker {number}")
+                die()
+            os.wait()
+        """,
+        **SMALL,
+    )
+    ring = status()
+    listed = {each["id"] for each in ring["processes"]}
+    expected = [s.name for s in programs.read().open_spans() if f"{s.process_id:016x}" in listed]
+    assert open_names(ring) == expected
+    assert expected[-8:] == [f"worker {number}" for number in range(16, 24)]
+
+
+def test_shutdown_ends_other_threads_ranges(service, status):
+    process = service(
+        """
+        started = threading.Event()
+        def hang(): begin(A, "before"); started.set(); time.sleep(3600)
+        threading.Thread(target=hang, daemon=True).start()
+        started.wait()
+        """
+    )
+    assert open_names(status()) == ["before"]
+    process.do("shutdown()")
+    assert open_names(status()) == []
+    process.do("configure(); begin(A, 'after')")
+    assert open_names(status()) == ["after"]
+
+
+def test_a_ring_with_no_events(programs, cli):
+    programs.run("configure()")
+    assert "no range is open" in cli("status", "trace.bin").out
+
+
+def test_users_text_cannot_steer_the_terminal(service, cli):
+    service(r"name_thread('t\x1b[2J'); begin(A, 'a\nb\x1b', payload='\x9b')", TRACEKIT_RUN="\x1b")
+    for options in ([], ["--json"]):
+        assert not set(cli("status", "trace.bin", *options).out) & {"\x1b", "\x9b"}
+
+
+@pytest.mark.parametrize("damage", ["cut", "header"])
+def test_a_damaged_ring_shows_what_is_left(programs, cli, damage):
+    programs.run("begin(A, 'fatal'); die()", returncode=-signal.SIGKILL, **SMALL)
+    with programs.file.open("r+b") as file:
+        file.truncate(128 << 10) if damage == "cut" else file.write(bytes(512))
+    done = cli("status", "trace.bin")
+    assert "perception.fatal" in done.out
+    assert done.err == f"tracekit: warning: {tracekit.read('trace.bin').warnings[0]}\n"
