@@ -55,9 +55,9 @@ class Client:
 
     def get(self, path):
         """The pid that answered, or None if it was killed first."""
-        with contextlib.suppress(ConnectionError, http.client.HTTPException):
-            with self.send(path) as connection:
-                return int(connection.getresponse().read())
+        failures = ConnectionError, http.client.HTTPException
+        with contextlib.suppress(*failures), self.send(path) as connection:
+            return int(connection.getresponse().read())
 
 
 @pytest.fixture
@@ -73,7 +73,12 @@ def serve(programs):
             pytest.importorskip(server)
             listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
             process = subprocess.Popen(
-                [sys.executable, "-m", server, *(a.format(fd=listener.fileno()) for a in arguments)],
+                [
+                    sys.executable,
+                    "-m",
+                    server,
+                    *(a.format(fd=listener.fileno()) for a in arguments),
+                ],
                 cwd=programs.folder,
                 env=programs.environment(**variables),
                 pass_fds=[listener.fileno()],
@@ -87,7 +92,9 @@ def serve(programs):
 
 
 def gunicorn(serve, *options):
-    return serve("gunicorn", "--bind=fd://{fd}", "--no-control-socket", *options, "applications:wsgi")
+    return serve(
+        "gunicorn", "--bind=fd://{fd}", "--no-control-socket", *options, "applications:wsgi"
+    )
 
 
 def wait_for(find):

@@ -95,7 +95,6 @@ def _process_row(ring: RingStatus, process: ProcessStatus) -> Sequence[object]:
     levels = ",".join(f"{name}={level}" for name, level in process.filter.items())
     if process.adjustment:
         levels += f" (set: {process.adjustment})"
-    # A process that shuts down stops its backends first.
     backends = ",".join(process.backends) or "-"
     lost = format_losses(process.lost) or "-"
     return process.name, process.pid, process.id, state, backends, levels or "-", lost
