@@ -20,6 +20,9 @@ enum { LINE_BYTES = 512, SHORT_TEXT_BYTES = 64 };
 /* A cookie is serial << EPOCH_BITS | epoch, or 0 if the range's first line was not written. */
 enum { EPOCH_BITS = 16, EPOCH_MASK = (1 << EPOCH_BITS) - 1 };
 
+/* Returns cost more after a system call, so each event function is made one piece. */
+#define FLATTEN __attribute__((flatten))
+
 static struct {
     char text[16]; /* "|pid|" */
     size_t size;
@@ -32,6 +35,7 @@ static __thread struct {
     unsigned ends;
     unsigned epoch;
 } owed;
+static atomic_bool was_ever_owed; /* by any thread; quicker to read than a thread-local */
 
 static int start(void *context, tk_error *error) {
     (void)context;
@@ -52,18 +56,25 @@ static char *put_phase(char *out, char phase) {
 }
 
 /* The grammar has no escapes, so '?' stands for a pipe and for anything that could end a line or
- * steer a terminal. Returns the end of what was put, which is at most `size` bytes. */
+ * steer a terminal. */
+static __attribute__((noinline)) char *put_unusual_text(char *out, const char *text, size_t size) {
+    const uint8_t *bytes = (const uint8_t *)text;
+    for (size_t at = 0; at < size; at++) {
+        uint8_t byte = bytes[at];
+        bool is_c1_control = byte == 0xC2 && at + 1 < size && bytes[at + 1] < 0xA0;
+        out[at] = (char)(byte < ' ' || byte == '|' || byte == 0x7F || is_c1_control ? '?' : byte);
+    }
+    return out + tk_clean_text(out, size + 1, out, size);
+}
+
+/* Returns the end of what was put, which is at most `size` bytes. */
 static char *put_text(char *out, const char *text, size_t size) {
-    uint8_t seen = 0;
     for (size_t at = 0; at < size; at++) {
         uint8_t byte = (uint8_t)text[at];
-        seen |= byte;
-        out[at] = (char)(byte < ' ' || byte == '|' || byte == 0x7F ? '?' : byte);
+        if (byte < ' ' || byte >= '|') return put_unusual_text(out, text, size);
+        out[at] = (char)byte;
     }
-    if (seen < 0x80) return out + size;
-    for (size_t at = 0; at + 1 < size; at++)
-        if ((uint8_t)out[at] == 0xC2 && (uint8_t)out[at + 1] < 0xA0) out[at] = '?';
-    return out + tk_clean_text(out, size + 1, out, size);
+    return out + size;
 }
 
 static char *put_name(char *out, tk_channel_t channel, const char *name, size_t size) {
@@ -73,14 +84,15 @@ static char *put_name(char *out, tk_channel_t channel, const char *name, size_t 
 }
 
 static char *put_number_field(char *out, int64_t number) {
-    char digits[20], *first = digits + sizeof digits;
     uint64_t rest = number < 0 ? -(uint64_t)number : (uint64_t)number;
-    do
-        *--first = (char)('0' + rest % 10);
-    while (rest /= 10);
     *out++ = '|';
     if (number < 0) *out++ = '-';
-    return mempcpy(out, first, (size_t)(digits + sizeof digits - first));
+    char *end = out + 1;
+    for (uint64_t power = 10; power <= rest; power *= 10)
+        end++;
+    for (char *digit = end; digit > out; rest /= 10)
+        *--digit = (char)('0' + rest % 10);
+    return end;
 }
 
 static bool write_end(void) {
@@ -90,7 +102,8 @@ static bool write_end(void) {
 }
 
 static bool pay_owed_ends(void) {
-    if (owed.ends && owed.epoch != marker_epoch) owed.ends = 0;
+    if (!was_ever_owed) return true;
+    if (owed.epoch != marker_epoch) owed.ends = 0;
     while (owed.ends && write_end())
         owed.ends--;
     return owed.ends == 0;
@@ -110,7 +123,7 @@ static bool send_event(char phase, const tk_event *event, uint64_t serial) {
     return send_line(line, serial ? put_number_field(end, (int64_t)serial) : end);
 }
 
-static void begin(void *context, const tk_event *range, uint64_t *cookie) {
+static FLATTEN void begin(void *context, const tk_event *range, uint64_t *cookie) {
     (void)context;
     bool is_stacked = range->scope == TK_SCOPE_THREAD;
     uint64_t serial = is_stacked ? 1 : ++last_serial, epoch = marker_epoch & EPOCH_MASK;
@@ -118,7 +131,8 @@ static void begin(void *context, const tk_event *range, uint64_t *cookie) {
     *cookie = is_written ? serial << EPOCH_BITS | epoch : 0;
 }
 
-static void end(void *context, const tk_event *range, const tk_ending *ending, uint64_t cookie) {
+static FLATTEN void end(void *context, const tk_event *range, const tk_ending *ending,
+                        uint64_t cookie) {
     (void)context, (void)ending;
     unsigned epoch = marker_epoch;
     if (!cookie || (cookie ^ epoch) & EPOCH_MASK) {
@@ -130,10 +144,11 @@ static void end(void *context, const tk_event *range, const tk_ending *ending, u
         tk_backend_lost(1);
         owed.ends++;
         owed.epoch = epoch;
+        was_ever_owed = true;
     }
 }
 
-static void mark(void *context, const tk_event *event) {
+static FLATTEN void mark(void *context, const tk_event *event) {
     (void)context;
     send_event('I', event, 0);
 }
@@ -145,9 +160,7 @@ static double steps_per_sample(const tk_counter_info *counter) {
 }
 
 /* "channel.name", "channel.name (ms)" or "channel.name (0.001 s)". NULL if there is no memory. */
-static const char *track_name(const tk_counter_info *counter) {
-    char *known = track_names[counter->index];
-    if (known) return known;
+static __attribute__((cold, noinline)) const char *name_track(const tk_counter_info *counter) {
     const char *unit = counter->attrs.unit ? counter->attrs.unit : "";
     double step = counter->attrs.scale / steps_per_sample(counter);
     char scale[32] = "", whole[TK_NAME_BYTES + SHORT_TEXT_BYTES + sizeof scale + 4];
@@ -156,7 +169,7 @@ static const char *track_name(const tk_counter_info *counter) {
         (void)snprintf(whole, sizeof whole, "%s (%s%s)", counter->name, scale, unit);
     else
         (void)snprintf(whole, sizeof whole, "%s", counter->name);
-    char clean[LINE_BYTES];
+    char clean[LINE_BYTES], *known = NULL;
     char *made = strndup(clean, put_name(clean, counter->channel, whole, strlen(whole)) - clean);
     if (atomic_compare_exchange_strong(&track_names[counter->index], &known, made)) return made;
     free(made);
@@ -176,10 +189,11 @@ static bool integer_of(const tk_counter_sample *sample, int64_t *integer) {
     return true;
 }
 
-static void sample(void *context, const tk_counter_sample *sample) {
+static FLATTEN void sample(void *context, const tk_counter_sample *sample) {
     (void)context;
     int64_t integer;
-    const char *name = track_name(sample->counter);
+    const char *name = track_names[sample->counter->index];
+    if (!name) name = name_track(sample->counter);
     if (!name || !integer_of(sample, &integer)) {
         tk_backend_lost(1);
         return;

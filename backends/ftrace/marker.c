@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* A daemon may close every descriptor. Its next files then take the lowest numbers, not ours. */
@@ -102,7 +103,8 @@ static __attribute__((cold, noinline)) void notice_if_closed(int fd) {
 
 bool marker_write(const char *line, size_t size) {
     int saved_errno = errno, fd = descriptor;
-    if (write(fd, line, size) > 0) return true;
+    /* Not write(), where pthread_cancel() could end the thread in the middle of a tracing call. */
+    if (syscall(SYS_write, fd, line, size) > 0) return true;
     notice_if_closed(fd);
     errno = saved_errno;
     return false;
