@@ -23,7 +23,8 @@ void event_end(struct thread *thread, struct range *range, uint32_t backends, tk
     uint64_t duration = event->scope == TK_SCOPE_GPU ? ending->gpu_end - ending->gpu_start
                                                      : ending->time - event->time;
     uint64_t budget = 0;
-    if (duration > thread->smallest_budget &&
+    /* What bypasses a running ring, as a GPU range's launch does, is not the range itself. */
+    if (duration > thread->smallest_budget && !(thread->backends & ~backends & RING_BACKEND) &&
         !(ending->flags & (TK_EVENT_UNFINISHED | TK_EVENT_AMBIGUOUS)))
         budget = budget_overrun_by(event, duration);
     if (budget) ending->flags |= TK_EVENT_OVERRUN;
