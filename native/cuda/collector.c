@@ -27,24 +27,27 @@ struct pass {
     uint32_t busy_count;
 };
 
-static cu_result attach(const struct context *context) {
+/* Makes the context current, the first time. */
+static cu_result confirm_context(struct context *context) {
     TRY(driver_health());
-    TRY(driver_relax_capture_mode());
     unsigned long long id;
-    TRY(driver.context_id(context->handle, &id));
-    return id == context->id ? driver.context_push(context->handle) : CU_CONTEXT_IS_DESTROYED;
+    TRY(driver.context_id(context->is_attached ? NULL : context->handle, &id));
+    if (id != context->id) return CU_CONTEXT_IS_DESTROYED;
+    if (context->is_attached) return CU_OK;
+    TRY(driver_relax_capture_mode());
+    TRY(driver.context_push(context->handle));
+    context->is_attached = true;
+    return CU_OK;
+}
+
+static bool is_final(cu_result failure) {
+    return failure == CU_CONTEXT_IS_DESTROYED || failure == CU_DEINITIALIZED;
 }
 
 static void check_context(struct context *context) {
-    if (!context->failure) context->failure = driver_health();
-    if (context->failure) return;
-    unsigned long long id;
-    cu_result result = driver.context_id(NULL, &id);
-    if (result == CU_OK ? id != context->id
-                        : result == CU_CONTEXT_IS_DESTROYED || result == CU_INVALID_CONTEXT)
-        context->failure = CU_CONTEXT_IS_DESTROYED;
-    else if (result == CU_DEINITIALIZED)
-        context->failure = result;
+    if (is_final(context->failure)) return;
+    cu_result result = confirm_context(context);
+    context->failure = result == CU_INVALID_CONTEXT ? CU_CONTEXT_IS_DESTROYED : result;
 }
 
 static cu_result read_stamp(struct context *context, const struct stamp *stamp, uint64_t *time) {
@@ -52,7 +55,7 @@ static cu_result read_stamp(struct context *context, const struct stamp *stamp, 
     TRY(driver_health());
     cu_result result = driver.event_query(stamp->event);
     if (result == CU_OK) result = timeline_place(&context->timeline, stamp->event, time);
-    if (result == CU_CONTEXT_IS_DESTROYED || result == CU_DEINITIALIZED) context->failure = result;
+    if (is_final(result)) context->failure = result;
     return result;
 }
 
@@ -163,11 +166,10 @@ static void rest(struct context *context, uint64_t progressed_at) {
 void *collector_run(void *argument) {
     struct context *context = argument;
     tk_core_name_thread(text_of("tracekit-gpu"), false);
-    context->failure = attach(context);
     pthread_mutex_lock(&gpu_lock);
     for (uint64_t progressed_at = clock_monotonic();;) {
         uint64_t request = requests.latest;
-        bool is_suspect = context->is_suspect;
+        bool is_suspect = context->is_suspect && context->is_attached;
         context->is_suspect = false;
         take_submitted(context);
         pthread_mutex_unlock(&gpu_lock);
@@ -181,7 +183,7 @@ void *collector_run(void *argument) {
         context->answered = request;
         context->oldest_ended = pass.oldest_ended;
         wake_waiters();
-        if (context->failure && !context->ranges_out) break;
+        if (is_final(context->failure) && !context->ranges_out) break;
         rest(context, progressed_at);
     }
     context_forget(context);

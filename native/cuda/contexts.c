@@ -46,7 +46,8 @@ static COLD cu_result introduce(cu_context current, unsigned long long id,
     pthread_mutex_unlock(&gpu_lock);
     cu_device device;
     cu_result result = driver.current_device(&device);
-    exit_handler_install();
+    static bool has_exit_handler;
+    exit_handler_install(&has_exit_handler);
     pthread_mutex_lock(&gpu_lock);
     TRY(result);
     if (!(*context = find(id))) *context = add(current, id, device);

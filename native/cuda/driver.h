@@ -57,9 +57,11 @@ enum {
 #define X(name, theirs, value) name = (value),
     DRIVER_CONSTANTS(X)
 #undef X
-        /* Our own reasons to skip a range travel as results too. */
-        SKIP_NO_DRIVER = 1
-        << 16,
+};
+
+/* Our own reasons to skip a range travel as results too. */
+enum {
+    SKIP_NO_DRIVER = 1 << 16,
     SKIP_FORKED,
     SKIP_NO_CONTEXT,
     SKIP_CAPTURE,

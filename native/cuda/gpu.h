@@ -87,7 +87,8 @@ struct context {
 
     /* The collector's. */
     struct stamps pending;
-    cu_result failure; /* for good */
+    bool is_attached;
+    cu_result failure; /* as of this pass */
     struct timeline timeline;
 };
 
@@ -158,8 +159,9 @@ void condition_wait(pthread_cond_t *condition, uint64_t deadline);
 void wait_for_collectors(bool (*is_done)(const void *), const void *argument, uint64_t deadline,
                          const struct interrupt *interrupt);
 void wake_waiters(void);
-/* With no lock. Call it once a context exists, so that the handler runs before CUDA's own. */
-void exit_handler_install(void);
+/* With no lock. Handlers run in reverse, so to precede CUDA's own, each part that starts to call
+ * the driver on a thread of ours installs it then, once. */
+void exit_handler_install(bool *is_installed);
 
 /* memory.c */
 

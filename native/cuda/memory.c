@@ -8,6 +8,7 @@
 #define PART "gpu_memory probe"
 
 static pthread_mutex_t reading = PTHREAD_MUTEX_INITIALIZER;
+static bool has_exit_handler;
 
 static void sample(int ordinal, const char *what, size_t bytes) {
     char name[SHORT_NAME_BYTES];
@@ -29,7 +30,6 @@ static cu_result sample_device(int ordinal) {
     cu_context context;
     size_t free_bytes, total_bytes;
     TRY(driver_retain_primary(ordinal, &device, &context));
-    exit_handler_install();
     cu_result result = read_in(context, &free_bytes, &total_bytes);
     driver.primary_release(device);
     TRY(result);
@@ -42,6 +42,7 @@ static cu_result sample_devices(void) {
     cu_context current;
     int count;
     TRY(driver_enter(&current));
+    exit_handler_install(&has_exit_handler);
     TRY(driver_relax_capture_mode());
     TRY(driver.device_count(&count));
     cu_result outcome = SKIP_NO_CONTEXT;

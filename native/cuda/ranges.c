@@ -13,12 +13,17 @@ static cu_result refuse_capture(cu_stream stream) {
     return status == CU_NOT_CAPTURING ? CU_OK : SKIP_CAPTURE;
 }
 
-static cu_result find_context(struct gpu_stream stream, cu_context current, cu_context *context) {
+/* Any other question about a stream that is being captured may invalidate the capture. */
+static cu_result check_stream(struct gpu_stream stream, cu_context current) {
     if (stream.is_unknown) return SKIP_UNKNOWN_STREAM;
-    if (!gpu_stream_is_default(stream.handle))
-        return (intptr_t)stream.handle < LOWEST_HANDLE
-                   ? SKIP_BAD_STREAM
-                   : driver.stream_context(stream.handle, context);
+    if (!gpu_stream_is_default(stream.handle) && (intptr_t)stream.handle < LOWEST_HANDLE)
+        return SKIP_BAD_STREAM;
+    cu_result result = refuse_capture(stream.handle);
+    return !current && result == CU_INVALID_CONTEXT ? CU_OK : result;
+}
+
+static cu_result find_context(struct gpu_stream stream, cu_context current, cu_context *context) {
+    if (!gpu_stream_is_default(stream.handle)) return driver.stream_context(stream.handle, context);
     cu_device device = CURRENT_DEVICE;
     if (current && stream.device != CURRENT_DEVICE) TRY(driver.current_device(&device));
     *context = current;
@@ -63,7 +68,6 @@ static cu_result record_start(struct thread *thread, const struct call *call, cu
                               cu_context context, struct gpu_range **opened) {
     unsigned long long stream_id;
     struct gpu_range *range;
-    TRY(refuse_capture(stream));
     TRY(driver.stream_id(stream, &stream_id));
     TRY(pool_take(context, &range));
     range->stream = stream;
@@ -87,9 +91,11 @@ static cu_result open_range(struct thread *thread, const struct call *call,
                             struct gpu_stream stream, struct gpu_range **opened) {
     cu_context current, context;
     TRY(driver_enter(&current));
+    TRY(check_stream(stream, current));
     TRY(find_context(stream, current, &context));
     TRY(switch_context(current, context));
-    cu_result result = record_start(thread, call, stream.handle, context, opened);
+    cu_result result = context == current ? CU_OK : refuse_capture(stream.handle);
+    if (result == CU_OK) result = record_start(thread, call, stream.handle, context, opened);
     restore_context(current, context);
     return result;
 }
@@ -109,8 +115,9 @@ static cu_result record_end(const struct thread *thread, const struct gpu_range 
     return result;
 }
 
-static void keep_ending(struct thread *thread, struct gpu_range *range, const tk_ending *ending) {
-    range->ending = ENDING(.time = clock_now(&thread->clock));
+/* Its time is left for the collector: a reader dates a lost chunk by the records that it held. */
+static void keep_ending(struct gpu_range *range, const tk_ending *ending) {
+    range->ending = ENDING();
     const tk_payload *payload = ending->payload;
     if (payload)
         range->ending.payload =
@@ -160,7 +167,7 @@ void tk_core_cuda_close(struct thread *thread, const tk_event *launch, struct gp
     if (range->is_abandoned)
         range_give_up(thread, range, ending, result);
     else
-        keep_ending(thread, range, ending);
+        keep_ending(range, ending);
     pthread_mutex_lock(&gpu_lock);
     results_expect(&ticket);
     range->ticket = ticket;

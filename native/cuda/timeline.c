@@ -14,6 +14,7 @@
 #include "../core/clock.h"
 
 #define PERIOD (100 * MILLISECOND)
+#define IDLE_AFTER (PERIOD / 2) /* no event is near enough for a jump to reorder it */
 #define STALE_AFTER SECOND
 #define SHARP (15 * MICROSECOND)
 #define LARGEST_CORRECTION (25 * MICROSECOND) /* a larger error is put right at once */
@@ -65,7 +66,7 @@ static cu_result adopt(struct timeline *timeline, uint64_t earliest, uint64_t la
         measure_drift(timeline, best);
     }
     double error = (double)(int64_t)(best - expected);
-    bool jumps = fabs(error) > LARGEST_CORRECTION;
+    bool jumps = fabs(error) > LARGEST_CORRECTION || latest - timeline->used_at > IDLE_AFTER;
     timeline->anchor_time = jumps ? best : expected;
     timeline->correction = jumps ? 0 : error;
     timeline->renewed_at = earliest;
@@ -123,5 +124,6 @@ cu_result timeline_place(struct timeline *timeline, cu_event event, uint64_t *ti
     double since_anchor;
     TRY(driver_elapsed_ns(timeline->anchor, event, &since_anchor));
     *time = time_at(timeline, since_anchor);
+    timeline->used_at = now;
     return CU_OK;
 }

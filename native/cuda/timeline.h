@@ -11,6 +11,7 @@ struct timeline {
     uint64_t anchor_time;
     double correction; /* still to be added to `anchor_time` */
     uint64_t renewed_at;
+    uint64_t used_at;
 
     cu_event next_anchor;
     uint64_t sent_at;      /* 0 unless `next_anchor` is on its way */

@@ -11,7 +11,6 @@
 struct requests requests;
 
 static pthread_cond_t pass_ended;
-static pthread_once_t installing = PTHREAD_ONCE_INIT;
 static uint64_t exit_deadline;
 
 void condition_prepare(pthread_cond_t *condition) {
@@ -110,16 +109,13 @@ void tk_core_cuda_drain_for_exit(void) {
  * close, unfinished. */
 static void leave_driver(void) {
     tk_core_cuda_drain_for_exit();
-    tk_core_cuda_collect_all(false, NULL);
+    tk_core_cuda_collect_all(false, NULL); /* in case the exit's patience had run out */
     driver_shut_down();
     tk_core_cuda_collect_all(false, NULL);
     memory_probe_settle();
 }
 
-static void install(void) {
-    if (atexit(leave_driver) != 0) problem_set("gpu", "cannot collect ranges at exit");
-}
-
-void exit_handler_install(void) {
-    pthread_once(&installing, install);
+void exit_handler_install(bool *is_installed) {
+    if (!EXCHANGE(*is_installed, true) && atexit(leave_driver) != 0)
+        problem_set("gpu", "cannot collect ranges at exit");
 }

@@ -112,7 +112,8 @@ struct launch launch_begin(enum opener opener, const struct arguments *arguments
     if (is_recorded && UNLIKELY(!LOAD(has_exit_hook))) add_exit_hook();
     if (is_recorded && !is_interrupted())
         launch.stream = stream.object ? Py_NewRef(stream.object) : find_current(&stream);
-    if (!is_interrupted() && (thread = python_thread())) {
+    thread = is_interrupted() ? NULL : python_thread();
+    if (thread) {
         struct stack *stack = thread->host.stack;
         struct prepared_call prepared;
         const struct call *call = call_prepare(&prepared, thread, arguments);
