@@ -25,7 +25,9 @@ def test_threads_past_the_rings_chunks_are_counted(programs):
     trace = programs.record(
         """
         barrier = threading.Barrier(40)
-        threads = [threading.Thread(target=lambda: (mark(A, "x"), barrier.wait())) for _ in range(40)]
+        def work():
+            mark(A, "x"); barrier.wait()
+        threads = [threading.Thread(target=work) for _ in range(40)]
         for thread in threads: thread.start()
         for thread in threads: thread.join()
         """,

@@ -147,7 +147,8 @@ def test_memory_levels_off(programs, step):
         sizes = []
         for round in range(4):
             exec({step!r})
-            sizes.append(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE"))
+            pages = int(open("/proc/self/statm").read().split()[1])
+            sizes.append(pages * os.sysconf("SC_PAGESIZE"))
         say(sizes)
         """,
         TRACEKIT_FILE_SIZE="256KiB",
