@@ -6,7 +6,7 @@
 | chunks, labels, threads, packed | from bytes to validated slots, names and payloads |
 | sources, survey, rings, open_ranges, shared_ranges | the first pass, over all files |
 | trace | `Trace`: the second pass, and selections |
-| batch, nesting | events as NumPy columns; their parents |
+| batch, ordering, nesting | events as NumPy columns; their order; their parents |
 | events, live | events as structs, from a trace or from bare chunks |
 """
 
@@ -18,9 +18,18 @@ from typing import TYPE_CHECKING
 from .files import TraceError
 
 if TYPE_CHECKING:
-    from .trace import Trace as Trace
+    from .events import Event, Mark, Sample, Span
+    from .trace import Trace
 
-__all__ = ["TraceError", "read"]
+__all__ = ["Event", "Mark", "Sample", "Span", "Trace", "TraceError", "read"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import events, trace
+
+    return getattr(trace if name == "Trace" else events, name)
 
 
 def read(*paths: str | os.PathLike[str]) -> Trace:

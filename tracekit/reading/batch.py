@@ -214,10 +214,12 @@ class Batch:
     def _read_extras(self, block: Block, records: Array, threads: Threads) -> None:
         self.set_data(*block.data(records))
         rows, details = block.details(records)
-        self.thread[rows] = threads.beginners(self.thread[rows], block.a[details])
+        kind = self.kind[rows]
+        began_on = block.a[details] * ((kind != Kind.MARK) & (kind != Kind.SAMPLE))
+        self.thread[rows] = threads.beginners(self.thread[rows], began_on)
         self.flow[rows] = block.b[details]
         self.id[rows] = block.c[details]
-        samples = rows[self.kind[rows] == Kind.SAMPLE]
+        samples = rows[kind == Kind.SAMPLE]
         self.total[samples] = self.id[samples].view(np.float64)
 
     def _read_gpu_times(self, block: Block, records: Array, on_gpu: Array) -> None:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from .arrays import Array, find
 from .batch import INHERITED_FLOW, Batch
 from .format import Flag, Kind, Scope
+
+_FLOW_FLAGS = Flag.FLOW | Flag.FLOW_NEGATIVE
+_OWNER = np.dtype(
+    [("stack", "i8"), ("start", "i8"), ("end", "i8"), ("flow", "u8"), ("flags", "u2")]
+)
 
 
 def stacks(batch: Batch, process_of: Array) -> Array:
@@ -77,31 +80,35 @@ class Intervals:
 
 
 class FlowOwners:
-    """The ranges on stacks that have a flow of their own."""
+    """Hands flows down. It is given batches by start, and keeps the ranges that may have heirs."""
 
-    def __init__(self, batches: Iterable[Batch], process_of: Array) -> None:
+    def __init__(self, process_of: Array, longest_queue_ns: int) -> None:
         self._process_of = process_of
-        parts = [self._columns(Batch.empty())]
-        parts += [
-            self._columns(batch.take(is_stacked(batch) & batch.has(Flag.FLOW))) for batch in batches
-        ]
-        stack, start, end, self._flow, self._flags = map(np.concatenate, zip(*parts, strict=True))
-        self._intervals = Intervals(stack, start, end)
+        # A GPU range comes this long, at most, after the launch at which it inherits.
+        self._margin = longest_queue_ns
+        self._owners = np.zeros(0, _OWNER)
 
     def bequeath(self, batch: Batch) -> Batch:
         """The batch, with each range or mark that has no flow given that of its parent."""
-        rows = np.flatnonzero(~batch.has(Flag.FLOW) & (batch.kind != Kind.SAMPLE))
+        stack, stacked = stacks(batch, self._process_of), is_stacked(batch)
+        has_flow = batch.has(Flag.FLOW)
+        rows = np.flatnonzero(stacked & has_flow)
+        new = np.empty(len(rows), _OWNER)
+        new["stack"], new["start"], new["end"] = stack[rows], batch.start[rows], batch.end[rows]
+        new["flow"], new["flags"] = batch.flow[rows], batch.flags[rows] & _FLOW_FLAGS
+        owners = np.concatenate([self._owners, new])
+        self._owners = owners[owners["end"] >= batch.start[-1] - self._margin]
+
+        rows = np.flatnonzero(~has_flow & (batch.kind != Kind.SAMPLE))
+        if not len(rows) or not len(owners):
+            return batch
         start = begin_times(batch)
-        end = np.where(is_stacked(batch), batch.end, start)
-        stack = stacks(batch, self._process_of)
-        owners = self._intervals.enclosing(stack[rows], start[rows], end[rows])
-        rows, owners = rows[owners >= 0], owners[owners >= 0]
+        end = np.where(stacked, batch.end, start)
+        intervals = Intervals(owners["stack"], owners["start"], owners["end"])
+        found = intervals.enclosing(stack[rows], start[rows], end[rows])
+        rows, found = rows[found >= 0], found[found >= 0]
         result = batch.take(slice(None))
         result.flow, result.flags = batch.flow.copy(), batch.flags.copy()
-        result.flow[rows] = self._flow[owners]
-        result.flags[rows] |= self._flags[owners] | INHERITED_FLOW
+        result.flow[rows] = owners["flow"][found]
+        result.flags[rows] |= owners["flags"][found] | INHERITED_FLOW
         return result
-
-    def _columns(self, ranges: Batch) -> tuple[Array, ...]:
-        flags = ranges.flags & (Flag.FLOW | Flag.FLOW_NEGATIVE)
-        return stacks(ranges, self._process_of), ranges.start, ranges.end, ranges.flow, flags

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -14,8 +15,6 @@ from .files import TraceError, TraceFile
 BLOCK_BYTES = 1 << 20
 # A file that does not start like a trace is searched this far for a chunk.
 _SEARCH_BYTES = 32 << 20
-# States of chunks that a cut has removed are read, to count the loss, but not without limit.
-_MOST_MISSING_CHUNKS = 1 << 20
 
 
 class Source:
@@ -31,8 +30,8 @@ class Source:
             return
         header = file.header
         self.chunk_size = header.chunk_size
-        present = max(file.size - header.chunks_offset, 0) // self.chunk_size
-        count = min(header.chunk_count, present + _MOST_MISSING_CHUNKS)
+        # Chunks that a cut has removed are counted as lost if their states remain.
+        count = min(header.chunk_count, max(file.size - header.states_offset, 0) // STATE.itemsize)
         self.offsets = header.chunks_offset + np.arange(count, dtype=np.int64) * self.chunk_size
         self.states = self._read_states()
         if self.live:
@@ -42,7 +41,7 @@ class Source:
             # A chunk that was finished during the copy may have been copied while it grew.
             self.states["used_slots"][self.states != before] = 0
 
-    @property
+    @cached_property
     def is_cut(self) -> bool:
         header = self.file.header
         if not self.file.is_copy:

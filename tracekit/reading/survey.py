@@ -36,6 +36,7 @@ CHUNK = np.dtype(
         ("owned", bool),
         ("first", np.int64),  # the earliest start and the latest end of its events
         ("last", np.int64),
+        ("longest_queue", np.int64),  # from a GPU range's launch to its start
         ("thread", np.int32),  # its last writer, or -1
     ]
 )
@@ -186,6 +187,8 @@ def _describe_chunks(block: Block, source: Source, places: Array) -> Array:
         rows, slots = block.gpu_slots(on_gpu)
         timed = block.is_timed(slots)
         records, slots = on_gpu[rows[timed]], slots[timed]
+        queued = block.time[slots] - starts[records]
+        np.maximum.at(table["longest_queue"], records // block.chunk_slots, queued)
         starts[records] = np.minimum(starts[records], block.time[slots])
         ends[records] = block.value[slots]
     table["first"], table["last"] = block.by_chunk(starts).min(1), block.by_chunk(ends).max(1)
@@ -199,6 +202,9 @@ def _describe_chunks(block: Block, source: Source, places: Array) -> Array:
     counted = np.minimum(states["events"], used).astype(np.int64) - table["events"]
     # In a live ring the slot at a chunk's end may have been written just after it was copied.
     broken = block.broken & (finished | (not source.live))
+    if source.is_cut:  # a growing chunk that reaches the cut may have gone on
+        room = (source.file.size - source.offsets[places]) // SLOT.itemsize
+        broken |= ~finished & (block.lengths >= room) & (room < block.chunk_slots)
     lost = np.where(short, counted, block.stranded_events)
     table["damaged"] = np.where(short | broken, np.maximum(lost, 1), 0) + block.malformed
     return table

@@ -16,6 +16,7 @@ from .events import Event, Mark, Sample, Span, to_events, to_marks, to_samples, 
 from .files import TraceError, TraceFile
 from .format import Flag, Kind, Scope
 from .nesting import FlowOwners, begin_times
+from .ordering import by_start, merge_by_start
 from .sources import BLOCK_BYTES, Source
 from .survey import Progress, Survey
 
@@ -55,7 +56,6 @@ class Trace:
         self.window: tuple[int | None, int | None] = (None, None)
         self.channels: frozenset[str] | None = None
         self.flow: int | None = None
-        self._flow_owners: list[FlowOwners] = []  # made once, and shared with selections
         self._vanished: set[int] = set()
         self._align_clocks()
         self._measure()
@@ -109,7 +109,7 @@ class Trace:
 
     def open_spans(self) -> list[Span]:
         """The ranges that had not ended, oldest first, each with its own flow. Reads nothing."""
-        return to_spans(_by_start(self._selected(self._open_ranges)), self.threads)
+        return to_spans(by_start(self._selected(self._open_ranges)), self.threads)
 
     def batches(
         self, *, ordered: bool = False, inherit_flows: bool = False, kind: int | None = None
@@ -117,21 +117,23 @@ class Trace:
         """The events as columns; see `batch.py`. No batch is empty.
 
         `ordered` sorts them by start, outer ranges first. `inherit_flows` gives an event with no
-        flow its parent's, at the cost of one more pass. `kind` keeps one sort of event.
+        flow its parent's. `kind` keeps one sort of event.
         """
-        owners = self._owners() if inherit_flows or self.flow is not None else None
-        waiting: list[Batch] = []
-        for batch, complete_until in self._read(ordered, kind):
-            batch = self._selected(batch, owners)
-            if not ordered:
-                yield from _pieces(batch)
-                continue
-            waiting.append(_by_start(batch))
-            cuts = [int(np.searchsorted(each.start, complete_until)) for each in waiting]
-            pairs = list(zip(waiting, cuts, strict=True))
-            ready = [each.take(slice(cut)) for each, cut in pairs if cut]
-            waiting = [_rest(each, cut) for each, cut in pairs if cut < len(each)]
-            yield from _pieces(ready[0] if len(ready) == 1 else _by_start(Batch.join(ready)))
+        inherits = self.has_flows and (inherit_flows or self.flow is not None)
+        rows = self._chunks_in_window()
+        if inherits and kind != Kind.SAMPLE:
+            queue = int(self._chunks["longest_queue"].max(initial=0))
+            owners = FlowOwners(self.process_of, queue)
+            rows |= self._chunks_at(self._begins_before_window(rows))
+            read = self._read(rows, True, Kind.END if kind == Kind.END else None)
+            batches: Iterable[Batch] = map(owners.bequeath, merge_by_start(read))
+        else:
+            read = self._read(rows, ordered, kind)
+            batches = merge_by_start(read) if ordered else (batch for batch, _ in read)
+        for batch in batches:
+            batch = self._selected(batch if kind is None else batch.take(batch.kind == kind))
+            for first in range(0, len(batch), _BATCH_ROWS):
+                yield batch.take(slice(first, first + _BATCH_ROWS))
 
     def _open(self, paths: Sequence[str | os.PathLike[str]]) -> list[Source]:
         sources: list[Source] = []
@@ -181,7 +183,7 @@ class Trace:
         start = int(begin_times(others).min(initial=_NEVER))
         chunks = self._chunks[np.argsort(self._chunks["first"])]
         if self._hidden.any() or any(ring.cutoff for ring in survey.rings):
-            for batch, complete_until in self._read(ordered=True, kind=None):
+            for batch, complete_until in self._read(self._chunks_in_window(), True, None):
                 start = min(start, int(begin_times(batch).min(initial=_NEVER)))
                 if start <= complete_until:
                     break
@@ -203,22 +205,32 @@ class Trace:
         ]
         self.complete_from_ns = min(max([start, *gaps]), self.end_ns)
 
-    def _owners(self) -> FlowOwners | None:
-        if self.has_flows and not self._flow_owners:
-            everything = copy.copy(self)
-            everything.window, everything.channels, everything.flow = (None, None), None, None
-            batches = everything.batches(kind=Kind.END)
-            self._flow_owners.append(FlowOwners(batches, self.process_of))
-        return self._flow_owners[0] if self._flow_owners else None
-
-    def _read(self, ordered: bool, kind: int | None) -> Iterator[tuple[Batch, int]]:
-        """Batches; if `ordered`, each with a time before which no later batch has a start."""
+    def _chunks_in_window(self) -> Array:
         start, end = self.window
         wanted = np.ones(len(self._chunks), bool)
         if start is not None:
             wanted &= self._chunks["last"] >= start
         if end is not None:
             wanted &= self._chunks["first"] <= end
+        return wanted
+
+    def _begins_before_window(self, wanted: Array) -> Array:
+        """When the ranges began that reach into the window and may have outlived their parents."""
+        start, times = self.window[0], [np.zeros(0, np.int64)]
+        if start is not None:
+            for batch, _ in self._read(wanted & (self._chunks["first"] < start), False, Kind.END):
+                loose = (batch.scope > Scope.TASK) & (batch.end >= start) & ~batch.has(Flag.FLOW)
+                times.append(begin_times(batch)[loose])
+        return np.sort(np.concatenate(times))
+
+    def _chunks_at(self, times: Array) -> Array:
+        """Which chunks may hold a range that was open at one of these sorted times."""
+        before = np.searchsorted(times, self._chunks["first"])
+        covers: Array = before < np.searchsorted(times, self._chunks["last"], "right")
+        return covers
+
+    def _read(self, wanted: Array, ordered: bool, kind: int | None) -> Iterator[tuple[Batch, int]]:
+        """Batches; if `ordered`, each with a time before which no later batch has a start."""
         rows = np.flatnonzero(wanted)
         if ordered:
             rows = rows[np.argsort(self._chunks["first"][rows], kind="stable")]
@@ -267,7 +279,7 @@ class Trace:
             batch.launch += shift * (batch.scope == Scope.GPU)
         return batch
 
-    def _selected(self, batch: Batch, owners: FlowOwners | None = None) -> Batch:
+    def _selected(self, batch: Batch) -> Batch:
         start, end = self.window
         if start is not None:
             batch = batch.take(batch.end >= start)
@@ -276,8 +288,6 @@ class Trace:
         if self.channels is not None:
             chosen = np.array([name in self.channels for name in batch.labels.channel], bool)
             batch = batch.take(chosen[batch.label])
-        if owners:
-            batch = owners.bequeath(batch)
         if self.flow is not None:
             batch = batch.take(batch.has(Flag.FLOW) & (batch.flow == self.flow % 2**64))
         return batch
@@ -288,18 +298,3 @@ _NEVER = np.iinfo(np.int64).max
 
 def _clamp(time: int) -> int:
     return max(-END_OF_TIME, min(time, END_OF_TIME))
-
-
-def _by_start(batch: Batch) -> Batch:
-    if (batch.start[1:] > batch.start[:-1]).all():
-        return batch
-    return batch.take(np.lexsort((-batch.end, batch.start)))
-
-
-def _rest(batch: Batch, cut: int) -> Batch:
-    return batch.take(slice(cut, None)) if cut else batch
-
-
-def _pieces(batch: Batch) -> Iterator[Batch]:
-    for first in range(0, len(batch), _BATCH_ROWS):
-        yield batch.take(slice(first, first + _BATCH_ROWS))

@@ -1,0 +1,149 @@
+"""Files that lie, with checksums that hold: no crash, hang or large allocation.
+
+TRACEKIT_TEST_ROUNDS sets how many seeds each test tries.
+"""
+
+import ctypes
+import importlib.util
+import io
+import json
+import os
+import random
+import struct
+import tracemalloc
+import zlib
+
+import pytest
+from support.synthetic import Ring, seal_header, slot
+
+import tracekit
+from tracekit.cli.dump import summary
+from tracekit.cli.traces import describe_extent
+from tracekit.export import FORMATS, Export
+from tracekit.reading import TraceError, format
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+SEEDS = range(int(os.environ.get("TRACEKIT_TEST_ROUNDS", 25)))
+EXTRAS = {"perfetto": "perfetto", "parquet": "pyarrow"}
+USABLE = [f for f in FORMATS.values() if importlib.util.find_spec(EXTRAS.get(f.name, "tracekit"))]
+
+
+def lie(chance, truth, size):
+    """A number of `size` bytes, most often near an edge or near the truth."""
+    bits = 8 * size
+    edge = 1 << chance.choice([chance.randrange(bits), bits - 1, bits - 2, bits - 3])
+    choices = [0, -1, edge, edge - 1, truth ^ edge, truth + chance.randint(-3, 3)]
+    return chance.choice([*choices, chance.randrange(16), chance.getrandbits(bits)]) % 2**bits
+
+
+def change(chance, raw, offset, size):
+    truth = int.from_bytes(raw[offset : offset + size], "little")
+    raw[offset : offset + size] = lie(chance, truth, size).to_bytes(size, "little")
+
+
+def change_field(chance, raw, offset, structure):
+    field = getattr(structure, chance.choice(structure._fields_)[0])
+    change(chance, raw, offset + field.offset, min(field.size, 8))
+
+
+def lie_in_header(chance, raw, header):
+    change_field(chance, raw, 0, format.FileHeader)
+    seal_header(raw)
+
+
+def lie_in_tables(chance, raw, header):
+    entry = header.processes_offset + chance.randrange(2) * ctypes.sizeof(format.FileProcess)
+    change_field(chance, raw, entry, format.FileProcess)
+    check = zlib.crc32(raw[entry + 4 : entry + format.FileProcess.stopped.offset])
+    struct.pack_into("<I", raw, entry, check)
+    state = header.states_offset + 32 * chance.randrange(header.chunk_count)
+    change_field(chance, raw, state, format.ChunkState)
+
+
+def lie_in_slots(chance, raw, header):
+    """Rare kinds of slot are picked as often as common ones."""
+    kinds = raw[header.chunks_offset + 4 :: 32]
+    for kind in chance.choices(range(1, 16), k=8):
+        number = kinds.find(kind, chance.randrange(len(kinds)))
+        at = header.chunks_offset + 32 * (kinds.find(kind) if number < 0 else number)
+        if at >= header.chunks_offset:
+            change_field(chance, raw, at, format.Slot)
+            chunk = at - (at - header.chunks_offset) % header.chunk_size
+            [ticket] = struct.unpack_from("<Q", raw, chunk + 24)
+            raw[at : at + 32] = slot(ticket, *struct.unpack_from("<BBHQQQ", raw, at + 4))
+
+
+def small_ring():
+    """Small enough that every lie matters, and with GPU ranges."""
+    ring = Ring()
+    for pid in (1, 2):
+        main = ring.process(pid=pid, losses={"split": 1}).thread()
+        main.begin("open", 5, flow=1)
+        for start in (10, 30):
+            main.gpu_range("kernel", start, start + 5, start + 9, flow=-2, payload={"n": 1.5})
+            main.sample("level", start + 1, 2.5, unit="m", scale=2, total=3.0)
+            main.range("task", start + 2, start + 4, scope=format.Scope.TASK, task=1, error="E")
+            main.mark("mark", start + 6, payload="text")
+        main.still_open("open", 5, 50, flow=1)
+        main.census(50)
+        main.stop(60)
+    return ring.to_bytes(copied_at=70)
+
+
+def use_fully(*paths):
+    try:
+        trace = tracekit.read(*paths)
+    except TraceError:
+        return
+    describe_extent(trace)
+    assert all(span.duration_ns >= 0 for span in [*trace.open_spans(), *trace.spans()])
+    list(trace.select(start_ns=trace.newest_ns - 10**5, flow=1).events())
+    for each in USABLE:
+        export, file = Export(each), io.BytesIO()
+        export.write(trace, file)
+        summary(export, trace)
+        if each.name == "chrome":
+            json.loads(file.getvalue().decode(), parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize("lies", [lie_in_header, lie_in_tables, lie_in_slots])
+def test_lies(recorded, tmp_path, lies):
+    small, path, other = small_ring(), tmp_path / "lying.bin", tmp_path / "sound.bin"
+    other.write_bytes(small)
+    for seed in SEEDS:
+        chance = random.Random(seed)
+        raw = bytearray(recorded[seed // 8 % 2] if seed % 8 == 0 else small)
+        header = format.FileHeader.from_buffer_copy(raw)
+        for _ in range(chance.randint(1, 3)):
+            lies(chance, raw, header)
+        path.write_bytes(raw)
+        try:
+            use_fully(*chance.choice([[path], [path, other], [other, path]]))
+        except Exception as error:
+            raise AssertionError(f"seed {seed}") from error
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"chunk_count": 2**32 - 1, "chunks_offset": 2**40, "last_ticket": 2**47},
+        {"process_count": 2**16 - 1, "chunks_offset": 2**40},
+        {"chunk_size": 2**31},
+        {"states_offset": 2**61, "chunks_offset": 2**61 + 2**40, "chunk_count": 2**32 - 1},
+    ],
+)
+def test_a_header_cannot_ask_for_memory(tmp_path, claims):
+    raw = bytearray(small_ring())
+    for field, value in claims.items():
+        setattr(format.FileHeader.from_buffer(raw), field, value)
+    seal_header(raw)
+    (tmp_path / "lying.bin").write_bytes(raw)
+    tracemalloc.start()
+    try:
+        trace = tracekit.read(tmp_path / "lying.bin")
+        list(trace.events())
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()
+    assert trace.warnings
