@@ -342,14 +342,13 @@ def test_an_instance_cut_by_wrapping_is_not_taken_for_self_time(service):
     assert (service.causes(), service.why()["left_out"]) == ([], 1)
 
 
-def test_many_slow_instances_are_sampled_evenly(tmp_path):
-    path = write_durations(
-        tmp_path / "t.bin", frame=[MS] * 5000 + [3 * MS, 5 * MS] * 600 + [9 * MS]
-    )
-    answer = ask("why", path, "frame")
-    assert (answer["slow_count"], answer["compared"]) == (1201, 1000)
-    assert answer["excess_ns"] == pytest.approx(3 * MS, rel=0.01)
-    assert answer["worst"][0]["duration_ns"] == 9 * MS
+def test_a_sample_of_many_slow_instances_weighs_a_rare_stall_rightly(tmp_path):
+    slow = [3 * MS, 5 * MS] * 1000 + [9000 * MS]
+    answer = ask("why", write_durations(tmp_path / "t.bin", frame=[MS] * 5000 + slow), "frame")
+    assert answer["slow_count"] == answer["causes"][0]["instances"] == 2001
+    assert answer["compared"] <= 1000
+    assert answer["slow_ns"] == pytest.approx(sum(slow) / len(slow), rel=0.002)
+    assert answer["worst"][0]["duration_ns"] == 9000 * MS
 
 
 def test_many_small_causes_still_add_up(service):

@@ -94,8 +94,8 @@ class _Claims:
 
     def __init__(self, ranges: Ranges, roots: Array, members: Members, background: Array) -> None:
         self._ranges, self._roots = ranges, roots
-        instance = np.concatenate([np.arange(len(roots)), members.instance])
-        row = np.concatenate([roots, members.row])
+        instance = np.concatenate([np.arange(len(roots)), members.instance], dtype=np.int32)
+        row = np.concatenate([roots, members.row], dtype=np.int32)
         stage = np.concatenate([ranges.begin[roots], members.stage_begin])
         remote = np.concatenate([np.zeros(len(roots), bool), members.remote])
         standing = np.r_[
@@ -143,10 +143,10 @@ def _last_to_cover(low: Array, high: Array) -> Array:
     An interval is two blocks of a power-of-two size, which may overlap. Blocks of each size hand
     their winner down to their halves.
     """
-    winners = np.full(int(high.max()), -1)
+    winners = np.full(int(high.max()), -1, np.int32)
     levels = np.frexp(high - low)[1] - 1
     for level in range(int(levels.max()), -1, -1):
-        size, rows = 1 << level, np.flatnonzero(levels == level)
+        size, rows = 1 << level, np.flatnonzero(levels == level).astype(np.int32)
         winners[size:] = np.maximum(winners[size:], winners[:-size])
         np.maximum.at(winners, low[rows], rows)
         np.maximum.at(winners, high[rows] - size, rows)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
 import numpy as np
 
-from tracekit.reading.arrays import Array
+from tracekit.reading.arrays import Array, group_starts, renumber
 from tracekit.reading.format import Scope
 
 from .attribution import Collections, Use, attribute
@@ -55,36 +56,47 @@ class Cause(msgspec.Struct, kw_only=True):
     generation: int | None = None
 
 
-class Comparison:
-    """The instances are numbered in the order given: slow, typical, and those only listed."""
+@dataclass
+class Sample:
+    """Rows of instances, and how many instances each stands for."""
 
-    def __init__(self, ranges: Ranges, slow: Array, typical: Array, listed: Array) -> None:
-        self._ranges, self._roots = ranges, np.concatenate([slow, typical, listed])
-        self._slow, self._typical = len(slow), len(typical)
-        side = np.repeat([0, 1, 2], [len(slow), len(typical), len(listed)])
-        self._is_typical = side == 1
+    rows: Array
+    weights: Array
+
+
+class Comparison:
+    """Instances are numbered: the slow, the typical, and then the worst that no sample holds."""
+
+    def __init__(self, ranges: Ranges, slow: Sample, typical: Sample, worst: Array) -> None:
+        worst = np.setdiff1d(worst, slow.rows)
+        self._ranges, self._roots = ranges, np.concatenate([slow.rows, typical.rows, worst])
+        self._weights = np.concatenate([slow.weights, typical.weights, np.zeros_like(worst)])
+        self._slow = np.arange(len(slow.rows))
+        self._typical = np.arange(len(typical.rows)) + len(slow.rows)
+        self._is_typical = np.isin(np.arange(len(self._roots)), self._typical)
         self._members, self._pieces = attribute(ranges, self._roots, self._is_typical)
         pieces = self._pieces
-        name = np.where(pieces.use == Use.GC, 0, ranges.name[pieces.row]).astype(np.int64)
-        self._codes, self._cause_of_piece = np.unique(
-            name * Use.COUNT + pieces.use, return_inverse=True
+        name = np.where(pieces.use == Use.GC, 0, ranges.name[pieces.row])
+        self._codes, self._cause_of_piece = renumber(
+            name * Use.COUNT + pieces.use, len(ranges.names) * Use.COUNT
         )
         # From here on, a cell is the time that one instance gave to one cause.
         causes = max(len(self._codes), 1)
-        cells, cell = np.unique(
-            pieces.instance * causes + self._cause_of_piece, return_inverse=True
-        )
-        self._instance, self._cause = np.divmod(cells, causes)
-        self._ns = sums(cell, pieces.ns, len(cells))
-        slow_mean, self._usual = (
-            sums(self._cause, self._ns * (side[self._instance] == each), len(self._codes)) / count
-            for each, count in enumerate((len(slow), len(typical)))
-        )
-        self._excess = slow_mean - self._usual
+        cell = pieces.instance * np.int64(causes) + self._cause_of_piece
+        order = np.argsort(cell, kind="stable")
+        firsts = group_starts(cell[order])
+        self._instance, self._cause = np.divmod(cell[order[firsts]], causes)
+        self._ns = np.add.reduceat(pieces.ns[order], firsts)
+
+        weighted = self._ns * self._weights[self._instance].astype(float)
+        in_typical = self._is_typical[self._instance]
+        self._usual = sums(self._cause, weighted * in_typical, causes) / typical.weights.sum()
+        in_slow = sums(self._cause, weighted * ~in_typical, causes) / slow.weights.sum()
+        self._excess = in_slow - self._usual
         self._extra = self._ns - self._usual[self._cause]
         self._durations = ranges.end[self._roots] - ranges.begin[self._roots]
-        self.typical_ns = round(float(self._durations[self._is_typical].mean()))
-        self.slow_ns = round(float(self._durations[: len(slow)].mean()))
+        self.typical_ns = round(self._mean(self._durations, self._typical))
+        self.slow_ns = round(self._mean(self._durations, self._slow))
 
     def causes(self) -> list[Cause]:
         """Ranked. Their excesses add up to `slow_ns - typical_ns` exactly."""
@@ -121,9 +133,11 @@ class Comparison:
 
     @cached_property
     def _payloads(self) -> Payloads:
-        compared = self._slow + self._typical
-        members = self._members.take(self._members.instance < compared)
-        return Payloads(self._ranges, self._roots[:compared], members)
+        return Payloads(self._ranges, self._roots, self._members)
+
+    def _mean(self, by_instance: Array, instances: Array) -> float:
+        weights = self._weights[instances].astype(float)
+        return float(np.average(by_instance[instances], weights=weights))
 
     def _named(self, number: int, excess: float) -> Cause:
         names = self._ranges.names
@@ -136,20 +150,21 @@ class Comparison:
     def _describe(self, number: int, excess: int) -> Cause:
         cause = self._named(number, self._excess[number])
         name, use = divmod(int(self._codes[number]), Use.COUNT)
-        cells = np.flatnonzero((self._cause == number) & (self._instance < self._slow))
+        cells = np.flatnonzero((self._cause == number) & (self._instance < len(self._slow)))
         own_excess = self._durations[self._instance[cells]] - self.typical_ns
         struck = cells[self._extra[cells] >= np.maximum(_STRIKES_FROM * own_excess, 1)]
         cause.typical_ns = round(self._usual[number])
         if len(struck):
             instances, cells = self._instance[struck], struck
         else:  # a little from each
-            instances = np.arange(self._slow)
-        cause.instances = len(instances)
-        cause.slow_ns = round(self._ns[cells].sum() / len(instances))
+            instances = self._slow
+        cause.instances = int(self._weights[instances].sum())
+        spent = sums(self._instance[cells], self._ns[cells], len(self._roots))
+        cause.slow_ns = round(self._mean(spent, instances))
         if use in (Use.RANGE, Use.GPU_RUN):
             self._count_calls(cause, name, instances)
         if cause.excess_ns >= MINOR_SHARE * excess:
-            typical = range(self._slow, self._slow + self._typical)
+            typical = self._typical.tolist()
             cause.payloads = self._payloads.telling(instances.tolist(), typical, name)
             self._locate(cause, number, self._instance[cells[self._extra[cells].argmax()]])
         return cause
@@ -157,7 +172,7 @@ class Comparison:
     def _count_calls(self, cause: Cause, name: int, instances: Array) -> None:
         callers = self._members.instance[self._ranges.name[self._members.row] == name]
         calls = np.bincount(callers, minlength=len(self._roots))
-        slow, typical = float(calls[instances].mean()), float(calls[self._is_typical].mean())
+        slow, typical = self._mean(calls, instances), self._mean(calls, self._typical)
         cause.slow_calls, cause.typical_calls = round(slow, 2), round(typical, 2)
         # The time is calls times time per call. Whichever grew by the larger factor is the cause.
         more_often = slow > typical and slow**2 * cause.typical_ns >= typical**2 * cause.slow_ns

@@ -17,7 +17,7 @@ def order_by(group: Array, values: Array) -> Array:
 
 def largest_of_each(group: Array, values: Array) -> Array:
     """For each group that is present, the index of its largest value."""
-    order = np.lexsort((-values, group))
+    order = order_by(group, -values)
     return order[group_starts(group[order])]
 
 
@@ -44,13 +44,6 @@ def bisect(values: Array, low: Array, high: Array, wanted: Array) -> Array:
 def run_of(ordered: Array, wanted: Array) -> tuple[Array, Array]:
     """Where each wanted value's run starts and stops in a sorted array."""
     return np.searchsorted(ordered, wanted), np.searchsorted(ordered, wanted, "right")
-
-
-def spaced(items: Array, most: int) -> Array:
-    """At most so many items, from evenly spaced places."""
-    if len(items) <= most:
-        return items
-    return items[(2 * np.arange(most) + 1) * len(items) // (2 * most)]
 
 
 class Distributions:

@@ -48,17 +48,17 @@ def find_members(ranges: Ranges, roots: Array) -> Members:
     parent, children = _begun_inside(ranges, parents, roots[parent_instance])
 
     members = Members(
-        np.concatenate([parent_instance[parent], stage_instance]),
-        np.concatenate([children, stages]),
+        np.concatenate([parent_instance[parent], stage_instance], dtype=np.int32),
+        np.concatenate([children, stages], dtype=np.int32),
         np.concatenate([ranges.begin[parents[parent]], ranges.begin[stages]]),
         np.concatenate([parent >= len(has_children), np.ones(len(stages), bool)]),
     )
     members = members.take(_belongs(ranges, members, roots, givers))
     if not len(stages):
         return members
-    # A stage inside another stage, or inside the instance, has been found twice.
-    pair = members.instance * len(ranges) + members.row
-    order = np.lexsort((members.remote, members.stage_begin, pair))
+    # A stage inside another stage has been found twice.
+    pair = members.instance * np.int64(len(ranges)) + members.row
+    order = np.lexsort((members.stage_begin, pair))
     return members.take(order[group_starts(pair[order])])
 
 
@@ -75,6 +75,8 @@ def _stages(ranges: Ranges, roots: Array, givers: Array) -> tuple[Array, Array]:
     first = np.where(ranges.stacked[roots], first, np.maximum(low, first - _EARLIER_STAGES))
     stages, root = flowing[runs(first, last - first)], np.repeat(roots, last - first)
     wanted = (ranges.end[stages] > ranges.begin[root]) & (ranges.name[stages] != ranges.name[root])
+    # What lies on the instance's own stack is found as its descendant.
+    wanted &= ~ranges.stacked[root] | (ranges.stack[stages] != ranges.stack[root])
     return np.repeat(instances, last - first)[wanted], stages[wanted]
 
 

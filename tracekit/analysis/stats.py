@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from tracekit.reading.arrays import Array, group_starts, objects
+from tracekit.reading.arrays import Array, group_starts, objects, renumber
 from tracekit.reading.format import Flag
 from tracekit.reading.nesting import Intervals
 
@@ -196,24 +196,26 @@ def _flow_columns(ranges: Ranges, instants: Instants) -> _Columns:
     end = np.concatenate([ranges.end[rows], instants.time[marks]])
     name = np.concatenate([ranges.name[rows], instants.label[marks] + len(ranges.names)])
     is_open = np.concatenate([ranges.has(Flag.UNFINISHED)[rows], np.zeros(len(marks), bool)])
-    names = Names(
-        np.concatenate([ranges.names.channel, labels.channel]),
-        np.concatenate([ranges.names.name, labels.name]),
-        np.concatenate([ranges.names.gpu, np.zeros(len(labels), bool)]),
-    )
 
     order = np.lexsort((begin, flow))
     starts = group_starts(flow[order])
     first = order[starts]
     latency = np.maximum.reduceat(end[order], starts) - begin[first]
     is_open = np.logical_or.reduceat(is_open[order], starts)
-    unfinished = np.bincount(name[first[is_open]], minlength=len(names))
-    first, latency = first[~is_open], latency[~is_open]
+    used, name = renumber(name[first], len(ranges.names) + len(labels))
+    names = Names(
+        np.concatenate([ranges.names.channel, labels.channel])[used],
+        np.concatenate([ranges.names.name, labels.name])[used],
+        np.zeros(len(used), bool),
+    )
+    unfinished = np.bincount(name[is_open], minlength=len(names))
+    first, name, latency = first[~is_open], name[~is_open], latency[~is_open]
     slowest = np.full(len(names), None)
-    for event in first[largest_of_each(name[first], latency)].tolist():
+    for each in largest_of_each(name, latency).tolist():
+        event = first[each]
         is_range = event < len(rows)
-        slowest[name[event]] = ranges.flow_number(givers[event]) if is_range else int(flow[event])
-    columns = _timing_columns(names, Distributions(name[first], latency, len(names)))
+        slowest[name[each]] = ranges.flow_number(givers[event]) if is_range else int(flow[event])
+    columns = _timing_columns(names, Distributions(name, latency, len(names)))
     return columns | {"unfinished": unfinished, "slowest_flow": slowest}
 
 

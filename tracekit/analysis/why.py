@@ -12,19 +12,18 @@ import msgspec
 import numpy as np
 
 from tracekit._display import format_wall_time
-from tracekit.reading.arrays import Array
+from tracekit.reading.arrays import Array, group_starts
 from tracekit.reading.format import Flag
 
 from . import slowness
-from .causes import Cause, Comparison
+from .causes import Cause, Comparison, Sample
 from .coverage import Coverage, coverage_of, extent_of
-from .groups import spaced
 from .members import find_members
 from .names import RangeNameError
 from .table import Ranges
 
-# Larger sets are compared by an even sample, which bounds the time and memory of an answer.
-_MOST_COMPARED, _FEWEST_COMPARED = 1000, 5
+# Larger sets are compared by a sample, which bounds the time and memory of an answer.
+_MOST_COMPARED, _FEWEST_COMPARED = 1000, 3
 _MOST_MEMBERS = 100_000
 
 
@@ -113,7 +112,7 @@ def explain(
     if not causes or (on_trial and not causes[0].payloads):
         return nothing
 
-    why.slow_count, why.compared, why.causes = len(slow), len(compared), causes
+    why.slow_count, why.compared, why.causes = len(slow), len(compared.rows), causes
     why.slow_ns, why.typical_ns = comparison.slow_ns, comparison.typical_ns
     why.excess_ns = comparison.slow_ns - comparison.typical_ns
     listed = comparison.main_causes(worst)
@@ -151,10 +150,22 @@ def _choose_slow(
     return slowness.outliers(durations, (ranges.flags[rows] & Flag.OVERRUN).astype(bool))
 
 
-def _sample(ranges: Ranges, rows: Array) -> Array:
-    trial = spaced(rows, 3)
-    each = len(find_members(ranges, trial)) // len(trial) + 1
-    return spaced(rows, min(max(_MOST_MEMBERS // each, _FEWEST_COMPARED), _MOST_COMPARED))
+def _sample(ranges: Ranges, rows: Array) -> Sample:
+    """Cuts rows that are sorted by duration into strata, and takes the middle one of each.
+
+    A stratum holds a like share of the instances and of their time, so a rare, long stall stands
+    for itself alone.
+    """
+    trial = rows[len(rows) // 2 :][:1]
+    size = _MOST_MEMBERS // (len(find_members(ranges, trial)) + 1)
+    size = min(max(size, _FEWEST_COMPARED), _MOST_COMPARED)
+    if len(rows) <= size:
+        return Sample(rows, np.ones(len(rows), np.int64))
+    durations = ranges.end[rows] - ranges.begin[rows] + 1.0
+    shares = (durations / durations.sum() + 1 / len(rows)) / 2
+    firsts = group_starts(np.floor((np.cumsum(shares) - shares / 2) * size))
+    weights = np.diff(firsts, append=len(rows))
+    return Sample(rows[firsts + weights // 2], weights)
 
 
 def _longest_unfinished(ranges: Ranges, rows: Array, usual_ns: int) -> Instance | None:

@@ -131,7 +131,7 @@ def describe_instance(instance: Instance) -> str:
 def why_caveats(why: Why) -> list[str]:
     lines = []
     if why.compared < why.slow_count:
-        lines.append(f"An even sample of {why.compared:,} slow instances was compared.")
+        lines.append(f"These figures are estimated from {why.compared:,} of the slow instances.")
     if why.left_out:
         lines.append(
             f"Left out: {why.left_out:,} unfinished, ambiguous, or cut by the window or wrapping."
@@ -187,8 +187,8 @@ def _cause_lines(cause: Cause, why: Why) -> list[str]:
     calls = cause.slow_calls or 0, cause.typical_calls or 0
     if cause.kind == "more_often" or calls[0] > 1.5 * calls[1]:
         size += f"; {_number(calls[0])} calls against {_number(calls[1])}"
-    lines = [what, f"in {cause.instances:,} of the {why.compared:,}: {size}"]
-    if why.compared == 1:
+    lines = [what, f"in {cause.instances:,} of the {why.slow_count:,}: {size}"]
+    if why.slow_count == 1:
         lines[1] = size
     if cause.busy_with:
         lines.append(f"thread {cause.thread} was busy with {cause.busy_with}")
