@@ -20,6 +20,7 @@ enum { HIGH_DESCRIPTOR = 512, FAILURES_PER_CHECK = 64 };
 atomic_uint marker_epoch;
 static atomic_int descriptor = -1;
 static struct stat opened;
+static char opened_as[PATH_MAX]; /* the setting; empty for the mounted tracefs */
 static pid_t opener;
 
 #define REFUSE(error, ...)                                                                         \
@@ -65,17 +66,19 @@ static bool is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
+static bool is_still_open(void) {
+    struct stat held;
+    return descriptor >= 0 && fstat(descriptor, &held) == 0 && is_same_file(&held, &opened);
+}
+
 /* Returns the descriptor that now has `fd`'s file, or -1. */
 static int adopt(int fd) {
-    struct stat held;
-    int old = descriptor;
-    if (old >= 0 && old != fd && fstat(old, &held) == 0 && is_same_file(&held, &opened))
-        return dup3(fd, old, O_CLOEXEC);
+    if (descriptor != fd && is_still_open()) return dup3(fd, descriptor, O_CLOEXEC);
     int high = fcntl(fd, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
     return high >= 0 ? high : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 }
 
-int marker_open(const char *path, tk_error *error) {
+static int open_anew(const char *path, tk_error *error) {
     char mounted[PATH_MAX];
     if (!path && !find_tracefs(mounted))
         return REFUSE(error, "tracefs is not mounted; run `mount -t tracefs nodev "
@@ -87,10 +90,19 @@ int marker_open(const char *path, tk_error *error) {
     close(fd);
     if (kept < 0) return REFUSE(error, "there is no free file descriptor; raise `ulimit -n`");
     descriptor = kept;
-    if (opener != getpid() || !is_same_file(&status, &opened)) marker_epoch++;
-    opener = getpid();
+    if (!is_same_file(&status, &opened)) marker_epoch++;
     opened = status;
+    (void)snprintf(opened_as, sizeof opened_as, "%s", path ? path : "");
     return 0;
+}
+
+int marker_open(const char *path, tk_error *error) {
+    bool is_new_process = opener != getpid();
+    if (is_new_process) marker_epoch++;
+    opener = getpid();
+    /* A forked worker keeps its parent's, since it may have given up the right to open one. */
+    if (is_new_process && strcmp(opened_as, path ? path : "") == 0 && is_still_open()) return 0;
+    return open_anew(path, error);
 }
 
 /* EBADF usually means that tracing is off, and the descriptor will work again. If the service has

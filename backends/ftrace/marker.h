@@ -7,7 +7,7 @@
 
 #include "tracekit_backend.h"
 
-/* Not 0, and new whenever lines start to go to another buffer or to come from another process. */
+/* Changes whenever lines start to go to another buffer or to come from another process. */
 extern atomic_uint marker_epoch;
 
 /* Opens `path`, or with NULL the mounted tracefs. Lines go there from then on. */

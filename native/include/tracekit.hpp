@@ -412,18 +412,18 @@ span function_span(const char *function, tk_channel_t channel,
 } // namespace tracekit
 
 #define TK_JOIN_(a, b) a##b
-#define TK_UNIQUE_(counter) TK_JOIN_(tk_span_, counter)
+#define TK_UNIQUE_(line) TK_JOIN_(tk_span_, line)
 #ifdef TRACEKIT_DISABLE
 #define TK_SPAN_IF_(condition, made)                                                               \
     static_cast<void>(sizeof((condition) ? made : ::tracekit::span()))
 #else
 #define TK_SPAN_IF_(condition, made)                                                               \
-    const ::tracekit::span TK_UNIQUE_(__COUNTER__) = (condition) ? made : ::tracekit::span()
+    const ::tracekit::span TK_UNIQUE_(__LINE__) = (condition) ? made : ::tracekit::span()
 #endif
 
-// A span to the end of the scope. The arguments are not evaluated if the condition is false, nor
-// any with TRACEKIT_DISABLE. TK_SPAN takes a channel, a name and attributes; TK_FUNCTION takes a
-// channel and attributes, and names the range after the function.
+// A span to the end of the scope, one to a line. The arguments are not evaluated if the condition
+// is false, nor any with TRACEKIT_DISABLE. TK_SPAN takes a channel, a name and attributes;
+// TK_FUNCTION takes a channel and attributes, and names the range after the function.
 #define TK_SPAN(...) TK_SPAN_IF_(true, (::tracekit::span(__VA_ARGS__)))
 #define TK_FUNCTION(...) TK_FUNCTION_IF(true, __VA_ARGS__)
 #define TK_FUNCTION_IF(condition, ...)                                                             \

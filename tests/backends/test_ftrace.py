@@ -128,6 +128,16 @@ def test_a_forked_child_has_its_own_pid_and_owes_nothing(ftrace, run):
     assert all(line.text.split("|")[1] == str(line.tid) for line in ftrace.lines())
 
 
+def test_a_worker_that_drops_its_privileges_goes_on_writing(programs, ftrace):
+    code = """
+        mark(A, "master")
+        if os.fork() == 0: os.setuid(65534); mark(A, "worker"); os._exit(0)
+        os.wait()
+    """
+    programs.run(code, **ftrace.variables("ftrace"))
+    assert ftrace.markers() == ["I|perception.master", "I|perception.worker"]
+
+
 def test_errno_survives_a_write_that_fails(programs, ftrace):
     program = programs.compile("""
         #include <errno.h>

@@ -1,7 +1,7 @@
 """One program on the ring, NVTX and ftrace at once: each must hold the same ranges."""
 
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 from support.programs import spans_of
@@ -179,6 +179,35 @@ def test_stacks_stay_balanced_past_the_depth_limit_and_across_a_shutdown(record,
     closed = nest(nvtx_steps(nvtx_tool))
     assert closed == nest(ftrace_steps(ftrace))
     assert closed[-1] == "perception.across"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_calls_keep_every_stack_balanced(record, nvtx_tool, ftrace, seed):
+    trace = record(f"""
+        import random
+        def work(seed):
+            choose = random.Random(seed).choice
+            spans, handles = [], []
+            for step in range(600):
+                on, name = choose([A, B]), choose("abc")
+                level = choose([Level.INFO, Level.DEBUG])
+                action = choose("begin end span exit async finish enable".split())
+                if action == "begin": begin(on, name, level)
+                if action == "end": end(on, choose([name, None]))
+                if action == "span": spans.append(span(on, name, level)); spans[-1].__enter__()
+                if action == "exit" and spans:
+                    spans.pop(choose(range(len(spans)))).__exit__(None, None, None)
+                if action == "async": handles.append(async_begin(on, name, level))
+                if action == "finish" and handles: handles.pop(0).end()
+                if action == "enable": enable(on, choose([Level.OFF, Level.INFO, Level.DEBUG]))
+        work({seed})
+    """)
+    ranges = Counter(f"{span.channel}.{span.name}" for span in trace.spans())
+    assert ranges.total() > 50 and trace.lost["split"] > 0
+    # A split gives a backend one more piece, and ftrace's one stack splits wherever NVTX's do.
+    in_nvtx, in_ftrace = Counter(nest(nvtx_steps(nvtx_tool))), Counter(nest(ftrace_steps(ftrace)))
+    assert ranges <= in_nvtx <= in_ftrace
+    assert in_ftrace.total() == ranges.total() + trace.lost["split"]
 
 
 def test_no_name_breaks_a_call_or_forges_a_line(record, nvtx_tool, ftrace):

@@ -1,6 +1,7 @@
 """The ways to build against tracekit, each on the examples."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -69,6 +70,16 @@ def test_disabled_c_needs_no_library(programs):
     build("cc", *options, EXAMPLES / "camera.c", "-o", programs.folder / "camera")
     programs.run(["./camera"])
     assert not programs.file.exists()
+
+
+def test_the_programs_in_the_manual_build_and_run(programs):
+    manual = (REPOSITORY / "docs" / "c.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"^```(c|cpp)\n(#include.*?)^```", manual, re.MULTILINE | re.DOTALL)
+    assert {language for language, _ in blocks} == {"c", "cpp"}
+    for language, source in blocks:
+        programs.file.unlink(missing_ok=True)
+        trace = programs.record([programs.compile(source, suffix=f".{language}")])
+        assert [*trace.spans(), *trace.samples()] and not trace.lost
 
 
 def test_the_wheels_cmake_package_builds_the_examples(programs):

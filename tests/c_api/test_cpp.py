@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from support.programs import PACKAGE, Programs, by_name, contains, spans_of
+from support.simulated_gpu import lasts
 
 PRELUDE = """
 #include <tracekit.hpp>
@@ -62,7 +63,8 @@ static void sometimes(int n) {
 }
 
 static void macros() {
-    TK_FUNCTION(A); TK_SPAN(A, "same line", tk::fields{{"a", 1}, {"b", 2}});
+    TK_FUNCTION(A);
+    TK_SPAN(A, "same scope", tk::fields{{"a", 1}, {"b", 2}});
     for (int n = 0; n < 4; n++) sometimes(n);
     tk::mark(A, "evaluations", tk::payload{evaluations});
 }
@@ -146,7 +148,7 @@ def test_function_macros(programs, parts):
     spans = spans_of(trace)
     assert [(span.name, span.payload) for span in spans] == [
         ("macros", None),
-        ("same line", {"a": 1, "b": 2}),
+        ("same scope", {"a": 1, "b": 2}),
         ("sometimes", 1),
         ("sometimes", 3),
     ]
@@ -173,6 +175,39 @@ def test_counters(programs, parts, nvtx_tool):
     ]
     sent = nvtx_tool.calls("register_counter")[0]
     assert (sent["min"], sent["max"]) == (0, 9.5)
+
+
+def test_a_gpu_guard_ends_its_own_range_however_its_scope_ends(on_gpu):
+    source = """
+        extern "C" {
+        #include "simulator/simulator.h"
+        }
+        int main() {
+            sim_set_device(0);
+            CUstream stream = sim_create_stream(false), other = sim_create_stream(false);
+            sim_hold(stream);
+            try {
+                tk::cuda_span outer{A, std::string(20, 'o'), stream, tk::flow{3}};
+                tk::cuda_span inner{A, "inner", stream};
+                tk::cuda_span nameless{A, static_cast<const char *>(nullptr), stream};
+                sim_launch(stream, 2000000);
+                inner.end(tk::payload{"early"});
+                tk_cuda_begin(A, "overlaps", other, nullptr);
+                sim_launch(stream, 3000000);
+                throw 1;
+            } catch (int) {
+            }
+            sim_launch(stream, 7000000);
+            tk_cuda_end(A, "overlaps", nullptr);
+            sim_release(stream);
+        }
+    """
+    trace = on_gpu.record([on_gpu.compile(PRELUDE + source, suffix=".cpp")])
+    spans = by_name(trace)
+    assert (spans["o" * 20].duration_ns, spans["o" * 20].flow) == (lasts(5e6), 3)
+    assert (spans["inner"].duration_ns, spans["inner"].end_payload) == (lasts(2e6), "early")
+    assert not spans["overlaps"].unfinished
+    assert trace.lost == {"bad_call": 1}
 
 
 def compile_alone(source, *flags):
@@ -211,6 +246,7 @@ def test_disabled_it_leaves_no_instruction():
             TK_FUNCTION_IF(costly(), A, tk::payload{costly()});
             tk::span span{A, "s", tk::flow{n}, tk::fields{{"n", n}}};
             tk::async_range range{tk_channel("lidar"), "r"};
+            tk::cuda_span on_gpu{A, "g", nullptr};
             tk::counter{A, "c", tk::unit{"B"}}.sample(n);
             return n + 1;
         }
