@@ -232,7 +232,7 @@ TK_API(tk_counter_t,
        tk_counter(tk_channel_t channel, const char *name, const tk_counter_attrs *attrs), NULL)
 TK_API(void, tk_sample(tk_counter_t counter, tk_value value), )
 
-/* Functions that take a tk_error return 0, or -1 having changed nothing. `error` may be NULL. */
+/* Functions that take a tk_error return 0, or less having changed nothing. `error` may be NULL. */
 TK_API(int, tk_configure(const tk_setting *settings, size_t count, tk_error *error), 0)
 TK_API(void, tk_enable(tk_channel_t channel, tk_level_t level), )
 TK_API(void, tk_disable(tk_channel_t channel), )
