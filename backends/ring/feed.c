@@ -7,8 +7,7 @@
 
 #include "follower.h"
 
-/* A chunk's first THREAD record lies within this many slots. */
-enum { INTRODUCTION_SLOTS = 16, START_ATTEMPTS = 16 };
+enum { START_ATTEMPTS = 16 };
 
 struct tk_core_feed {
     struct follower *follower; /* NULL until the process has a ring */
@@ -30,15 +29,11 @@ static bool is_ours(const struct tk_core_feed *feed, uint32_t index) {
     struct follower *follower = feed->follower;
     struct progress *progress = &follower->progress[index];
     if (progress->is_done || progress->slots) return !progress->is_done;
-    const struct slot *slots = follower->chunk;
-    uint32_t count = follower_load(follower, index, INTRODUCTION_SLOTS).valid_slots;
-    for (uint32_t at = 0; at < count; at++) {
-        if (slots[at].kind != SLOT_THREAD) continue;
-        progress->is_done =
-            slots[at].value != lifecycle_process_id() || slots[0].time < feed->older_than_ring;
-        return !progress->is_done;
-    }
-    return false; /* the next pass can tell */
+    uint64_t writer = follower_writer_of(follower, index);
+    if (!writer) return false; /* the next pass can tell */
+    progress->is_done =
+        writer != lifecycle_process_id() || follower->chunk[0].time < feed->older_than_ring;
+    return !progress->is_done;
 }
 
 static void leave_out_others(const struct tk_core_feed *feed) {

@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 enum { EXACT_SCAN_ATTEMPTS = 16 };
+/* A chunk's first THREAD record lies within this many slots. */
+enum { INTRODUCTION_SLOTS = 16 };
 
 bool follower_read(const struct follower *follower, void *out, size_t size, uint64_t offset) {
     return pread(follower->fd, out, size, (off_t)offset) == (ssize_t)size;
@@ -126,6 +128,13 @@ struct chunk_summary follower_load(struct follower *follower, uint32_t index, ui
     if (!follower_read(follower, follower->chunk, size, offset)) memset(follower->chunk, 0, size);
     return chunk_summarise(follower->chunk, (uint32_t)(size / sizeof(struct slot)),
                            follower->progress[index].ticket);
+}
+
+uint64_t follower_writer_of(struct follower *follower, uint32_t index) {
+    uint32_t count = follower_load(follower, index, INTRODUCTION_SLOTS).valid_slots;
+    for (const struct slot *slot = follower->chunk; slot < follower->chunk + count; slot++)
+        if (slot->kind == SLOT_THREAD) return slot->value;
+    return 0;
 }
 
 /* Whether the chunk has anything to accept. */

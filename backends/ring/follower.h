@@ -66,6 +66,8 @@ bool follower_next(struct follower *follower, struct news *news);
 void follower_accept(struct follower *follower, const struct news *news);
 /* Loads at most the first `slots` of a chunk. */
 struct chunk_summary follower_load(struct follower *follower, uint32_t index, uint32_t slots);
+/* The id of the process that writes a chunk, or 0 if it is not known yet. Loads the first slots. */
+uint64_t follower_writer_of(struct follower *follower, uint32_t index);
 bool follower_read(const struct follower *follower, void *out, size_t size, uint64_t offset);
 
 /* copy.c */

@@ -25,63 +25,79 @@ static uint64_t newest_time(struct follower *follower) {
     return newest;
 }
 
-/* Owned chunks stay, since they list what is open. Returns the number of chunks left. */
-static uint32_t leave_out_before(struct follower *follower, struct file_header *header,
-                                 uint64_t time) {
-    uint32_t left = follower->visit_count;
-    for (uint32_t i = 0; i < follower->visit_count; i++) {
-        uint32_t index = follower->visits[i].index;
-        const struct chunk_state *state = &follower->states[index];
-        if (owner_of(state->claim) || !state->used_slots || state->last_time >= time) continue;
-        follower->progress[index].is_done = true;
-        header->overwritten_until = MAX_OF(header->overwritten_until, state->last_time);
-        left--;
-    }
-    return left;
+/* Owned chunks always stay, since they list what is open. */
+static bool is_older(const struct chunk_state *state, uint64_t time) {
+    return !owner_of(state->claim) && state->used_slots && state->last_time < time;
 }
 
 static int select_last(struct follower *follower, struct file_header *header, double seconds) {
     uint64_t newest = seconds > 0 ? newest_time(follower) : 0;
-    if (seconds > 0 && seconds * SECOND < (double)newest) {
-        header->copied_from = MAX_OF(header->copied_from, newest - (uint64_t)(seconds * SECOND));
-        leave_out_before(follower, header, header->copied_from);
+    if (!(seconds > 0 && seconds * SECOND < (double)newest)) return 0;
+    header->copied_from = MAX_OF(header->copied_from, newest - (uint64_t)(seconds * SECOND));
+    for (uint32_t index = 0; index < follower->header.chunk_count; index++) {
+        const struct chunk_state *state = &follower->states[index];
+        if (!is_older(state, header->copied_from)) continue;
+        follower->progress[index].is_done = true;
+        header->overwritten_until = MAX_OF(header->overwritten_until, state->last_time);
     }
     return 0;
 }
 
-/* The earliest that a range may have begun which the loaded chunk's censuses leave out. */
-static uint64_t unlisted_since(const struct slot *slots, uint32_t count) {
+/* A process that may have open ranges, begun at `since` or later, that no owned chunk shows. */
+struct doubt {
+    uint64_t process_id;
+    uint64_t since;
+};
+
+static uint64_t unlisted_since(struct follower *follower, uint32_t index) {
+    uint32_t count = follower_load(follower, index, UINT32_MAX).valid_slots;
     uint64_t since = UINT64_MAX;
-    for (const struct slot *slot = slots; slot < slots + count; slot++) {
+    for (const struct slot *slot = follower->chunk; slot < follower->chunk + count; slot++) {
         bool is_whole = slot->scope == SCOPE_ASYNC ? slot->value != 0 : slot->value >= slot->time;
         if (slot->kind == SLOT_CENSUS && !is_whole) since = MIN_OF(since, slot->value);
     }
     return since;
 }
 
-/* Owned chunks show every open range, except where a census was cut short or a process has died
- * and had its chunks released. */
+/* Either a census was cut short, or the process died and its chunks have been released. */
+static uint32_t find_doubts(struct follower *follower, struct doubt doubts[MOST_PROCESSES]) {
+    const struct file_header *header = &follower->header;
+    uint32_t count = 0;
+    for (uint32_t entry = 0; entry < header->process_count; entry++) {
+        struct file_process process;
+        uint64_t offset = header->processes_offset + entry * sizeof process, since = UINT64_MAX;
+        if (!follower_read(follower, &process, offsetof(struct file_process, losses), offset) ||
+            !process.id || process.stopped)
+            continue;
+        bool has_chunks = false;
+        for (uint32_t i = 0; i < follower->visit_count; i++) {
+            uint32_t index = follower->visits[i].index;
+            uint32_t owner = owner_of(follower->states[index].claim);
+            if (!owner) break; /* the owned ones come first */
+            if (owner != entry + 1) continue;
+            has_chunks = true;
+            uint64_t unlisted = unlisted_since(follower, index);
+            since = MIN_OF(since, unlisted);
+        }
+        if (since != UINT64_MAX || !has_chunks)
+            doubts[count++] = (struct doubt){process.id, has_chunks ? since : 0};
+    }
+    return count;
+}
+
 static int select_open(struct follower *follower, struct file_header *header,
                        double unused UNUSED) {
-    uint64_t since = newest_time(follower);
-    bool has_chunks[MOST_PROCESSES + 1] = {0};
+    struct doubt doubts[MOST_PROCESSES];
+    uint32_t doubt_count = find_doubts(follower, doubts);
+    uint64_t newest = newest_time(follower), size = 0;
     for (uint32_t i = 0; i < follower->visit_count; i++) {
-        uint32_t index = follower->visits[i].index, owner = owner_of(follower->states[index].claim);
-        if (!owner || owner > header->process_count) continue;
-        has_chunks[owner] = true;
-        uint32_t valid = follower_load(follower, index, UINT32_MAX).valid_slots;
-        since = MIN_OF(since, unlisted_since(follower->chunk, valid));
+        uint32_t index = follower->visits[i].index;
+        uint64_t writer = doubt_count ? follower_writer_of(follower, index) : 0, since = newest;
+        for (const struct doubt *doubt = doubts; doubt < doubts + doubt_count; doubt++)
+            if (doubt->process_id == writer) since = MIN_OF(since, doubt->since);
+        follower->progress[index].is_done = is_older(&follower->states[index], since);
+        if (!follower->progress[index].is_done) size += header->chunk_size;
     }
-    for (uint32_t index = 0; index < header->process_count; index++) {
-        struct file_process process;
-        uint64_t offset = follower->header.processes_offset + index * sizeof process;
-        if (!has_chunks[index + 1] &&
-            follower_read(follower, &process, offsetof(struct file_process, losses), offset) &&
-            process.id && !process.stopped && !(process.flags & PROCESS_WAS_ALIVE) &&
-            !is_locked(follower->fd, LOCK_ALIVE + index, 1))
-            since = MIN_OF(since, process.started);
-    }
-    uint64_t size = (uint64_t)leave_out_before(follower, header, since) * header->chunk_size;
     return size > LARGEST_DIGEST ? -1 : 0;
 }
 

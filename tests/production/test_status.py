@@ -186,3 +186,39 @@ def test_a_damaged_ring_shows_what_is_left(programs, cli, damage):
     done = cli("status", "trace.bin")
     assert "perception.fatal" in done.out
     assert done.err == f"tracekit: warning: {tracekit.read('trace.bin').warnings[0]}\n"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_status_agrees_with_reading_the_whole_ring(programs, service, status, seed):
+    process = service(
+        f"""
+        import asyncio, random
+        from concurrent.futures import ThreadPoolExecutor
+        random.seed({seed})
+        threads = [ThreadPoolExecutor(1) for _ in range(3)]
+        loop, handles, tasks = asyncio.new_event_loop(), [], []
+        async def request():
+            with span(A, "task"): await asyncio.sleep(3600)
+        def take(items): return items.pop(random.randrange(len(items)))
+        def step_loop(): loop.run_until_complete(asyncio.sleep(0))
+        def act(action):
+            if action == 0: begin(A, "thread")
+            if action == 1: end(A)
+            if action == 2: handles.append(async_begin(B, "async"))
+            if action == 3 and handles: take(handles).end()
+            if action == 4: tasks.append(loop.create_task(request())); step_loop()
+            if action == 5 and tasks: take(tasks).cancel(); step_loop()
+            if action == 6: [mark(B, "filler") for _ in range(40)]
+        def play():
+            for _ in range(8):
+                action, count = random.randrange(7), random.choice([1, 5, 70])
+                thread = threads[0] if action in (4, 5) else random.choice(threads)
+                thread.submit(lambda: [act(action) for _ in range(count)]).result()
+        configure()
+        """,
+        **SMALL,
+    )
+    for _ in range(12):
+        process.do("play()")
+        expected = [(span.name, span.start_ns) for span in programs.read().open_spans()]
+        assert [(each["name"], each["start_ns"]) for each in status()["open_ranges"]] == expected

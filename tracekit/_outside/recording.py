@@ -7,9 +7,11 @@ the oldest are removed to keep within the limit.
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections import deque
 from contextlib import suppress
+from tempfile import mkstemp
 from typing import Any
 
 from tracekit._library import call, lib, path_bytes
@@ -105,20 +107,38 @@ class Recording:
             self._counted = (tally.events, tally.missed)
 
     def _start_part(self) -> None:
-        if self._descriptor is not None:
-            name = f"{self._output}.{self.parts_removed + len(self.full_parts) + 1:06}"
-            os.rename(self._output, name)
-            self.full_parts.append((name, os.fstat(self._descriptor).st_size))
-            os.close(self._descriptor)
-            self._descriptor = None
-        while sum(size for _, size in self.full_parts) + self._part_size > self._limit:
-            with suppress(FileNotFoundError):  # someone has moved it to safety
-                os.unlink(self.full_parts.popleft()[0])
+        """A part gets the output's name only once it can be read."""
+        last = self._descriptor
+        last_size = 0 if last is None else os.fstat(last).st_size
+        room = self._limit - self._part_size - last_size
+        while self.full_parts and sum(size for _, size in self.full_parts) > room:
+            _remove(self.full_parts.popleft()[0])
             self.parts_removed += 1
-        self._descriptor = os.open(self._output, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        arguments = self._core, self._descriptor, path_bytes(self._output), self._part_size
         try:
+            descriptor, temporary = mkstemp(".tmp", ".tracekit-", os.path.dirname(self._output))
+        except OSError as error:
+            raise TraceError(f"cannot write {self._output}: {error.strerror}") from error
+        self._descriptor = descriptor
+        try:
+            arguments = self._core, descriptor, path_bytes(self._output), self._part_size
             call(TraceError, lib.tk_core_recording_start_part, *arguments)
-        except TraceError:
-            os.unlink(self._output)
+            if last is not None:
+                name = f"{self._output}.{self.parts_removed + len(self.full_parts) + 1:06}"
+                with suppress(FileNotFoundError):
+                    os.rename(self._output, name)
+                self.full_parts.append((name, last_size))
+            os.rename(temporary, self._output)
+        except BaseException:
+            os.unlink(temporary)
             raise
+        finally:
+            if last is not None:
+                os.close(last)
+
+
+def _remove(path: str) -> None:
+    """Freeing a large file takes longer than a lap of the ring, so another thread waits for it."""
+    with suppress(FileNotFoundError):  # someone has moved it to safety
+        descriptor = os.open(path, os.O_RDONLY)
+        os.unlink(path)
+        threading.Thread(target=os.close, args=[descriptor]).start()
