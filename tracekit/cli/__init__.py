@@ -1,12 +1,12 @@
 """The `tracekit` command, and the one place where errors become exit codes.
 
-Each module of this package that has `register(app)` adds its commands. All are imported at every
-start, so they import NumPy, msgspec and rich only inside their commands. A module whose name starts
-with an underscore is left for its command to import.
+Each command is a module of its name with `register(app)`. For the help, all modules are imported
+but those that start with an underscore, so they import NumPy, msgspec and rich only when they run.
 """
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -23,7 +23,8 @@ from tracekit.reading import TraceError
 from .common import UserError, say
 
 
-def build_app() -> typer.Typer:
+def build_app(command: str = "") -> typer.Typer:
+    """With the name of a command, the app has that one alone, and starts sooner."""
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -32,20 +33,25 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_options)
-    for found in pkgutil.iter_modules(__path__):
-        if found.name.startswith("_"):
-            continue
-        module = importlib.import_module(f"{__name__}.{found.name}")
-        if hasattr(module, "register"):
-            module.register(app)
+    names = [found.name for found in pkgutil.iter_modules(__path__) if found.name[0] != "_"]
+    for wanted in ([command] if command in names else [], names):
+        for name in wanted:
+            module = importlib.import_module(f"{__name__}.{name}")
+            if hasattr(module, "register"):
+                module.register(app)
+        if app.registered_commands:
+            break
     return app
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exits with 0; 1 for a failed gate or an unusable file; 2 for usage."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    gc.set_threshold(100_000)  # commands make many small objects, and few cycles
     try:
         try:
-            typer.main.get_command(build_app()).main(arguments, prog_name="tracekit")
+            app = build_app(*arguments[:1])
+            typer.main.get_command(app).main(arguments, prog_name="tracekit")
         finally:
             if sys.stdout:  # None if it was closed
                 sys.stdout.flush()

@@ -18,41 +18,51 @@ _FLAGS = {
     "ambiguous": Flag.AMBIGUOUS,
     "overrun": Flag.OVERRUN,
 }
+_ANY_FLAG = sum(_FLAGS.values())
 
 
-def has_more_than_flow(batch: Batch) -> Array:
-    """Which rows may have arguments other than their flow."""
-    more: Array = (batch.data_size != 0) | batch.has(sum(_FLAGS.values()))
-    more |= batch.scope == Scope.GPU
-    return more
+def arguments(batch: Batch) -> tuple[list[dict[str, Any]], Array]:
+    """A table of arguments, and each event's row in it, or -1.
+
+    An item holds the payloads' keys, and a dict of facts under `FACTS` if any apply. Events that
+    have nothing but a flow share items.
+    """
+    has_more = (batch.data_size != 0) | batch.has(_ANY_FLAG) | (batch.scope == Scope.GPU)
+    rows = np.full(len(batch), -1)
+    table: list[dict[str, Any]] = []
+    if has_more.any():
+        table = _all_arguments(batch.take(has_more))
+        rows[has_more] = np.arange(len(table))
+    signs = batch.flags & (Flag.FLOW | Flag.FLOW_NEGATIVE)
+    for flags, dtype in ((Flag.FLOW, np.uint64), (Flag.FLOW | Flag.FLOW_NEGATIVE, np.int64)):
+        if (alike := (signs == flags) & ~has_more).any():
+            flows, found = np.unique(batch.flow[alike].view(dtype), return_inverse=True)
+            rows[alike] = len(table) + found
+            table += [{FACTS: {"flow": flow}} for flow in flows.tolist()]
+    return table, rows
 
 
-def arguments(batch: Batch) -> list[dict[str, Any]]:
-    """A dict for each row: its payloads' keys, and a dict of facts under `FACTS` if any apply."""
+def _all_arguments(batch: Batch) -> list[dict[str, Any]]:
     attributes = batch.attributes()
     result: list[dict[str, Any]] = [
         each.payload if type(each.payload) is dict and each.end_payload is None else _merged(each)
         for each in attributes
     ]
-    facts: dict[int, dict[str, Any]] = {}
-    for row, each in enumerate(attributes):
-        if FACTS in result[row]:
-            result[row][f"{FACTS} (payload)"] = result[row].pop(FACTS)
-        if each.error is not None:
-            facts[row] = {"error": each.error}
-        if each.category is not None:
-            facts.setdefault(row, {})["category"] = each.category
-    if batch.has(Flag.FLOW).any():
-        for row, flow in enumerate(batch.flows()):
-            if flow is not None:
-                facts.setdefault(row, {})["flow"] = flow
+    facts: list[dict[str, Any]] = [{} if flow is None else {"flow": flow} for flow in batch.flows()]
     for name, flag in _FLAGS.items():
         for row in np.flatnonzero(batch.has(flag)).tolist():
-            facts.setdefault(row, {})[name] = True
+            facts[row][name] = True
     for row in np.flatnonzero(batch.is_timed_on_gpu()).tolist():
-        facts.setdefault(row, {})["queue_ns"] = int(batch.start[row] - batch.launch[row])
-    for row, found in facts.items():
-        result[row][FACTS] = found
+        facts[row]["queue_ns"] = int(batch.start[row] - batch.launch[row])
+    for each, values, own in zip(attributes, result, facts, strict=True):
+        if FACTS in values:
+            values[f"{FACTS} (payload)"] = values.pop(FACTS)
+        if each.error is not None:
+            own["error"] = each.error
+        if each.category is not None:
+            own["category"] = each.category
+        if own:
+            values[FACTS] = own
     return result
 
 

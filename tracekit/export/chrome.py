@@ -7,19 +7,20 @@ and thread share, its numbers, its arrows and its arguments.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import BinaryIO
 
 import numpy as np
 
 from tracekit.reading.arrays import Array, distinct_pairs, objects
 from tracekit.reading.batch import Batch
-from tracekit.reading.format import Flag, Kind, Scope
+from tracekit.reading.format import Kind, Scope
 from tracekit.reading.trace import Trace
 
 from . import fields, names
-from .arguments import arguments, has_more_than_flow
+from .arguments import arguments
 from .arrows import SeenFlows, arrow_ids, is_joined
+from .fields import Column, Field
 from .json_values import encode, encode_each
 from .lanes import Lanes, is_in_task, is_on_thread
 
@@ -71,7 +72,7 @@ class _Writer:
                 add(ranges, _arrows(ranges, is_first[rows]) + _arguments(ranges))
         if (rows := batch.kind == Kind.MARK).any():
             marks = batch.take(rows)
-            self._emit(self._heads(marks, b"i"), self._times(marks.start), *_arguments(marks))
+            self._emit(self._heads(marks, b"i"), *self._times(marks.start), *_arguments(marks))
         if (rows := (batch.kind == Kind.SAMPLE)).any():
             self._add_samples(batch.take(rows))
 
@@ -95,38 +96,34 @@ class _Writer:
         self._emit([line % (key.encode(), pid, tid, encode(name)) for key, pid, tid, name in named])
         self._file.write(b"" if self._is_first else b"}")
 
-    def _add_thread_ranges(self, ranges: Batch, tails: list[list[bytes]]) -> None:
+    def _add_thread_ranges(self, ranges: Batch, tails: list[Column]) -> None:
         durations = fields.microseconds(ranges.end - ranges.start)
-        times = self._times(ranges.start, b',"dur":', *durations)
-        self._emit(self._heads(ranges, b"X"), times, *tails)
+        times = *self._times(ranges.start), b',"dur":', *durations
+        self._emit(self._heads(ranges, b"X"), *times, *tails)
 
-    def _add_async_ranges(self, ranges: Batch, tails: list[list[bytes]]) -> None:
+    def _add_async_ranges(self, ranges: Batch, tails: list[Column]) -> None:
         """A task's ranges share an id, and so nest. Every other has its own."""
         ids = np.where(
             is_in_task(ranges), ranges.task, self._next_range_id + np.arange(len(ranges))
         )
         self._next_range_id += len(ranges)
-        id_fields = b',"id2":{"local":"0x', fields.hexadecimal(ids)[:, 6:], b'"}'
-        begins = self._heads(ranges, b"b"), self._times(ranges.start, *id_fields)
-        self._emit(*begins, *tails, self._heads(ranges, b"e"), self._times(ranges.end, *id_fields))
+        local_id = b',"id2":{"local":"0x', fields.hexadecimal(ids)[:, 6:], b'"}'
+        begin = self._heads(ranges, b"b"), *self._times(ranges.start), *local_id, *tails
+        self._emit(*begin, self._heads(ranges, b"e"), *self._times(ranges.end), *local_id)
 
-    def _add_gpu_ranges(self, ranges: Batch, tails: list[list[bytes]]) -> None:
+    def _add_gpu_ranges(self, ranges: Batch, tails: list[Column]) -> None:
         tids, starts = self._place_on_gpu(ranges)
-        ids = fields.whole(self._launches + np.arange(len(ranges)))
+        arrow = b',"id":', fields.whole(self._launches + np.arange(len(ranges)))
         self._launches += len(ranges)
-        tid = b',"tid":', fields.whole(tids)
-        durations = fields.microseconds(np.maximum(ranges.end - starts, 0))
-        launches = [names.launch(name) for name in ranges.labels.name]
+        launch, start = self._times(ranges.launch), self._times(starts)
+        start += [b',"tid":', fields.whole(tids)]
+        duration = b',"dur":', *fields.microseconds(np.maximum(ranges.end - starts, 0))
+        titles = [names.launch(name) for name in ranges.labels.name]
         self._emit(
-            self._heads(ranges, b"i", launches),
-            self._times(ranges.launch),
-            self._heads(ranges, b"s"),
-            self._times(ranges.launch, b',"id":', ids),
-            self._heads(ranges, b"X", with_tid=False),
-            self._times(starts, b',"dur":', *durations, *tid),
-            *tails,
-            self._heads(ranges, b"f", with_tid=False),
-            self._times(starts, b',"bp":"e","id":', ids, *tid),
+            *(self._heads(ranges, b"i", titles), *launch),
+            *(self._heads(ranges, b"s"), *launch, *arrow),
+            *(self._heads(ranges, b"X", with_tid=False), *start, *duration, *tails),
+            *(self._heads(ranges, b"f", with_tid=False), *start, b',"bp":"e"', *arrow),
         )
 
     def _place_on_gpu(self, ranges: Batch) -> tuple[Array, Array]:
@@ -156,22 +153,21 @@ class _Writer:
         counters = samples.labels.counter
         titles = [counter and self._names.counter(counter) for counter in counters]
         units = [(counter and counter.unit) or "value" for counter in counters]
-        keys = objects(b',"args":{%s:' % encode(unit) for unit in units)
         self._emit(
             self._heads(samples, b"C", titles),
-            self._times(samples.start),
-            keys[samples.label].tolist(),
+            *self._times(samples.start),
+            fields.choose([b',"args":{%s:' % encode(unit) for unit in units], samples.label),
             encode_each(values.tolist()),
-            [b"}"] * len(samples),
+            b"}",
         )
 
     def _heads(
         self, batch: Batch, phase: bytes, titles: list[str] | None = None, *, with_tid: bool = True
-    ) -> list[bytes]:
+    ) -> Column:
         """Each event up to its time. A head first closes the event before it."""
         labels, threads, rows = distinct_pairs(batch.label, batch.thread)
         places = {}
-        for number in np.unique(threads).tolist():
+        for number in set(threads.tolist()):
             thread = self._trace.threads[number]
             places[number] = b'"pid":%d,' % self._names.pids[thread.process.index]
             places[number] += b'"tid":%d,' % thread.tid if with_tid else b""
@@ -179,24 +175,23 @@ class _Writer:
         head = b'},\n{"ph":"' + phase + b'","cat":%s,"name":%s,%s"ts":'
         channels = batch.labels.channel[labels].tolist()
         chosen = (batch.labels.name if titles is None else objects(titles))[labels].tolist()
-        heads = objects(
+        heads = [
             head % (encode(channel), encode(name), places[thread])
             for channel, name, thread in zip(channels, chosen, threads.tolist(), strict=True)
-        )
-        result: list[bytes] = heads[rows].tolist()
-        return result
+        ]
+        return fields.choose(heads, rows)
 
-    def _times(self, times: Array, *more: fields.Field) -> list[bytes]:
-        return fields.rows(*fields.microseconds(np.maximum(times - self._trace.start_ns, 0)), *more)
+    def _times(self, times: Array) -> list[Field]:
+        return fields.microseconds(np.maximum(times - self._trace.start_ns, 0))
 
-    def _emit(self, *columns: Sequence[bytes]) -> None:
-        text = fields.interleave(*columns)
+    def _emit(self, *columns: Column) -> None:
+        text = fields.join(*columns)
         if self._is_first and text:
             text, self._is_first = text.removeprefix(b"},"), False
         self._file.write(text)
 
 
-def _arrows(ranges: Batch, is_first: Array) -> list[list[bytes]]:
+def _arrows(ranges: Batch, is_first: Array) -> list[Column]:
     """No column, or one. Unlike `s` and `f` events, `bind_id` can reach an async range."""
     joined = is_joined(ranges)
     if not joined.any():
@@ -209,11 +204,9 @@ def _arrows(ranges: Batch, is_first: Array) -> list[list[bytes]]:
     return [column.tolist()]
 
 
-def _arguments(batch: Batch) -> list[list[bytes]]:
-    """No column, or two."""
-    rows = has_more_than_flow(batch) | batch.has(Flag.FLOW)
-    if not rows.any():
+def _arguments(batch: Batch) -> list[Column]:
+    """No column, or one."""
+    table, rows = arguments(batch)
+    if not table:
         return []
-    keys, values = np.full((2, len(batch)), b"", object)
-    keys[rows], values[rows] = b',"args":', objects(encode_each(arguments(batch.take(rows))))
-    return [keys.tolist(), values.tolist()]
+    return [objects([*encode_each(table, prefix=b',"args":'), b""])[rows].tolist()]

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from itertools import groupby
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from tracekit.reading.arrays import Array
+from tracekit.reading.arrays import Array, objects
 
 # A matrix of bytes with a row for each event, or bytes that are the same for all.
 Field: TypeAlias = Array | bytes
+# Where widths differ, there has to be an object for each event, which is several times slower.
+Column: TypeAlias = Field | list[bytes]
 
 _GROUP = 10_000
+_MOST_PADDING = 8
 _POWERS = np.array([1000, 100, 10, 1], np.uint16)
 
 
@@ -74,25 +78,53 @@ def width(*fields: Field) -> int:
     return sum(len(field) if isinstance(field, bytes) else field.shape[1] for field in fields)
 
 
+def choose(texts: list[bytes], rows: Array) -> Column:
+    """Each row's text, padded with spaces if that adds little."""
+    sizes = np.array(list(map(len, texts)))
+    widest = int(sizes.max())
+    if widest - sizes.take(rows).mean() > _MOST_PADDING:
+        chosen: list[bytes] = objects(texts).take(rows).tolist()
+        return chosen
+    table = np.frombuffer(b"".join([text.ljust(widest) for text in texts]), np.uint8)
+    return table.reshape(len(texts), widest).take(rows, axis=0)
+
+
 def rows(*fields: Field) -> list[bytes]:
     """Each row's fields, side by side."""
-    count = next(len(field) for field in fields if not isinstance(field, bytes))
-    blank = [field if isinstance(field, bytes) else bytes(width(field)) for field in fields]
-    template = b"".join(blank)
-    text = np.frombuffer(bytearray(template) * count, np.uint8).reshape(count, -1)
-    column = 0
-    for field, filler in zip(fields, blank, strict=True):
-        if not isinstance(field, bytes):
-            item = f"V{len(filler)}"
-            text[:, column : column + len(filler)].view(item)[:] = field.view(item)
-        column += len(filler)
-    result: list[bytes] = text.view(f"V{len(template)}").ravel().tolist()
-    return result
+    return _rows(fields, _count(fields))
 
 
-def interleave(*columns: Sequence[bytes]) -> bytes:
-    """The first item of every column, then the second, and so on."""
-    pieces = [b""] * (len(columns) * len(columns[0]))
-    for position, column in enumerate(columns):
-        pieces[position :: len(columns)] = column
+def join(*columns: Column) -> bytes | bytearray:
+    """The first row of every column, then the second, and so on."""
+    count = _count(columns)
+    if not any(isinstance(column, list) for column in columns):
+        return _side_by_side(cast(Sequence[Field], columns), count)
+    lists: list[Any] = []
+    for is_list, group in groupby(columns, lambda column: isinstance(column, list)):
+        alike: list[Any] = list(group)
+        lists += alike if is_list else [_rows(alike, count)]
+    pieces = [b""] * (len(lists) * count)
+    for position, column in enumerate(lists):
+        pieces[position :: len(lists)] = column
     return b"".join(pieces)
+
+
+def _count(columns: Sequence[Column]) -> int:
+    return next(len(column) for column in columns if not isinstance(column, bytes))
+
+
+def _rows(fields: Sequence[Field], count: int) -> list[bytes]:
+    texts: list[bytes] = np.frombuffer(_side_by_side(fields, count), f"V{width(*fields)}").tolist()
+    return texts
+
+
+def _side_by_side(fields: Sequence[Field], count: int) -> bytearray:
+    blanks = [field if isinstance(field, bytes) else bytes(width(field)) for field in fields]
+    text = bytearray().join(blanks) * count
+    matrix, column = np.frombuffer(text, np.uint8).reshape(count, width(*fields)), 0
+    for field, blank in zip(fields, blanks, strict=True):
+        if not isinstance(field, bytes):
+            item = f"V{len(blank)}"
+            matrix[:, column : column + len(blank)].view(item)[:] = field.view(item)
+        column += len(blank)
+    return text

@@ -23,15 +23,18 @@ def encode(value: object) -> bytes:
     return _mend_backslashes(_ENCODER.encode(value))
 
 
-def encode_each(values: Sequence[object]) -> list[bytes]:
+def encode_each(values: Sequence[object], prefix: bytes = b"") -> list[bytes]:
     """Encodes scalars and dicts that hold no None, with `showable` numbers."""
     joined = _mend_backslashes(_ENCODER.encode_lines(values))
-    lines = joined.split(b"\n")[:-1]
+    lines = (prefix + joined.replace(b"\n", b"\n" + prefix)).split(b"\n")[:-1]
+    # JSON holds no raw newline, so a suspect's row is the count of those before it.
     shapes = joined.translate(_SHAPES)
-    if _is_suspect(shapes):
-        for row, shape in enumerate(shapes.split(b"\n")):
-            if _is_suspect(shape):
-                lines[row] = encode(_safe(values[row]))
+    for suspect in (_LONG_NUMBER, b"null"):
+        row = position = 0
+        while (found := shapes.find(suspect, position)) >= 0:
+            row += shapes.count(b"\n", position, found)
+            position = shapes.index(b"\n", found)
+            lines[row] = prefix + encode(_safe(values[row]))
     return lines
 
 
@@ -46,10 +49,6 @@ def _mend_backslashes(text: bytes) -> bytes:
     if b"\\" not in text:
         return text
     return _ESCAPE.sub(lambda found: rb"\u005c" if found[1] else found[0], text)
-
-
-def _is_suspect(shape: bytes) -> bool:
-    return _LONG_NUMBER in shape or b"null" in shape
 
 
 def _safe(value: object) -> object:

@@ -13,13 +13,13 @@ import numpy as np
 
 from tracekit.reading.arrays import Array, objects
 from tracekit.reading.batch import Batch
-from tracekit.reading.format import Flag, Kind, Scope
+from tracekit.reading.format import Kind, Scope
 from tracekit.reading.trace import Trace
 
 from . import fields, names
-from .arguments import arguments, has_more_than_flow
+from .arguments import arguments
 from .arrows import arrow_ids, is_joined
-from .fields import Field
+from .fields import Column, Field
 from .json_values import showable
 from .lanes import is_on_thread
 from .perfetto_tracks import SEQUENCE, Tracks, protos, write_packet
@@ -74,7 +74,7 @@ class _Writer:
     def _intern(self, batch: Batch) -> None:
         """Names are numbered anew for each batch: its labels, and then their launches."""
         titles = dict(enumerate(batch.labels.name, 1))
-        for label in np.unique(batch.label[batch.scope == Scope.GPU]).tolist():
+        for label in set(batch.label[batch.scope == Scope.GPU].tolist()):
             titles[len(batch.labels) + label + 1] = names.launch(batch.labels.name[label])
         channels = enumerate(batch.labels.channel, 1)
         interned = {
@@ -97,7 +97,7 @@ class _Writer:
             tails[on_gpu] += objects(fields.rows(*_arrow(ids, "terminating_flow_ids")))
         begins = self._packets(Event.TYPE_SLICE_BEGIN, ranges.start, tracks, _named(ranges), tails)
         ends = self._packets(Event.TYPE_SLICE_END, ranges.end, tracks, [])
-        self._file.write(fields.interleave(*begins, *ends))
+        self._file.write(fields.join(*begins, *ends))
 
     def _add_launches(self, ranges: Batch) -> Array:
         ids = self._launches + 1 + np.arange(len(ranges))
@@ -105,13 +105,13 @@ class _Writer:
         more = _named(ranges, len(ranges.labels)) + _arrow(ids)
         tracks = self._tracks.of_threads(ranges)
         packets = self._packets(Event.TYPE_INSTANT, ranges.launch, tracks, more)
-        self._file.write(fields.interleave(*packets))
+        self._file.write(fields.join(*packets))
         return ids
 
     def _add_marks(self, marks: Batch) -> None:
         tracks, tails = self._tracks.of_threads(marks), _annotations(marks)
         packets = self._packets(Event.TYPE_INSTANT, marks.start, tracks, _named(marks), tails)
-        self._file.write(fields.interleave(*packets))
+        self._file.write(fields.join(*packets))
 
     def _add_samples(self, samples: Batch) -> None:
         samples = samples.take(np.isfinite(samples.totals()))
@@ -121,19 +121,21 @@ class _Writer:
         value: list[Field] = [tag, fields.little_endian(samples.totals())]
         tracks = self._tracks.of_counters(samples)
         packets = self._packets(Event.TYPE_COUNTER, samples.start, tracks, value)
-        self._file.write(fields.interleave(*packets))
+        self._file.write(fields.join(*packets))
 
     def _packets(
         self, sort: int, times: Array, tracks: Array, more: list[Field], tails: Array | None = None
-    ) -> list[list[bytes]]:
-        """Columns to interleave. `more` and `tails` are further fields of each TrackEvent."""
+    ) -> list[Column]:
+        """Columns to join. `more` and `tails` are further fields of each TrackEvent."""
         event: list[Field] = [
             Event(type=sort).SerializeToString() + _tag(Event, "track_uuid", _VARINT),
             fields.varint(tracks),
             *more,
         ]
-        columns = [] if tails is None or not any(tails) else [tails.tolist()]
-        sizes = np.array(list(map(len, columns[0]))) if columns else np.zeros(len(times), np.int64)
+        columns = [] if tails is None or not tails.any() else [tails.tolist()]
+        sizes = (
+            np.fromiter(map(len, columns[0]), int) if columns else np.zeros(len(times), np.int64)
+        )
         flags = Packet.SEQ_NEEDS_INCREMENTAL_STATE
         packet: list[Field] = [
             Packet(trusted_packet_sequence_id=SEQUENCE, sequence_flags=flags).SerializeToString(),
@@ -144,7 +146,7 @@ class _Writer:
             *event,
         ]
         frame = _tag(protos.Trace, "packet", _MESSAGE), fields.varint(sizes + fields.width(*packet))
-        return [fields.rows(*frame, *packet), *columns]
+        return [*frame, *packet, *columns]
 
 
 def _named(batch: Batch, name_offset: int = 0) -> list[Field]:
@@ -162,10 +164,8 @@ def _arrow(ids: Array, field: str = "flow_ids") -> list[Field]:
 
 def _annotations(batch: Batch) -> Array:
     """Each row's arguments, as fields of a TrackEvent."""
-    encoded = np.full(len(batch), b"", object)
-    rows = has_more_than_flow(batch) | batch.has(Flag.FLOW)
-    encoded[rows] = objects(map(_encode, arguments(batch.take(rows))))
-    return encoded
+    table, rows = arguments(batch)
+    return objects([*map(_encode, table), b""]).take(rows)
 
 
 def _encode(values: dict[str, Any]) -> bytes:

@@ -38,6 +38,11 @@ def find(ordered: Array, wanted: Array) -> tuple[Array, Array]:
     return where, ordered[where] == wanted
 
 
+def is_among(values: Array, others: Iterable[int]) -> Array:
+    """`numpy.isin`, whose first call would spend 30 ms importing `numpy.ma`."""
+    return find(np.sort(np.fromiter(others, np.int64)), values)[1]
+
+
 def group_starts(ordered: Array) -> Array:
     """Where each run of equal values starts."""
     return np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)])

@@ -34,7 +34,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Array, renumber, runs
+from .arrays import Array, find, renumber, runs
 from .chunks import Block
 from .format import Flag, Kind, Scope
 from .labels import Labels
@@ -230,7 +230,7 @@ class Batch:
         timed = block.is_timed(slots) & (self.kind[rows] == Kind.END)
         rows, slots = rows[timed], slots[timed]
         self.start[rows], self.end[rows] = block.time[slots], block.value[slots]
-        self.flags[np.setdiff1d(on_gpu, rows, assume_unique=True)] |= Flag.UNFINISHED
+        self.flags[on_gpu[~find(rows, on_gpu)[1]]] |= Flag.UNFINISHED
 
     def _joined_data(self) -> bytes:
         rows = np.flatnonzero(self.data_size)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from . import format
-from .arrays import Array, runs
+from .arrays import Array, is_among, runs
 from .format import Kind, Scope
 
 SLOT = np.dtype(format.Slot)
@@ -34,7 +34,13 @@ def chunk_sizes(buffer: bytes, stride: int) -> Array:
     words = np.frombuffer(buffer, "<u8").reshape(-1, stride // 8)[:, :4].T
     first = np.frombuffer(buffer, SLOT)[:: stride // SLOT.itemsize]
     valid = (checksums(first["value"], words) == first["check"]) & (first["kind"] == Kind.CHUNK)
-    return np.where(valid & np.isin(first["task"], format.CHUNK_SIZES), first["task"], 0)
+    return np.where(valid & is_among(first["task"], format.CHUNK_SIZES), first["task"], 0)
+
+
+def digests(buffer: bytes, chunk_size: int) -> Array:
+    """For each chunk, a number that changes when it does. Its slots' checks make a sum enough."""
+    sums: Array = np.frombuffer(buffer, "<u8").reshape(-1, chunk_size // 8).sum(1)
+    return sums
 
 
 def is_event(kind: Array) -> Array:
@@ -48,8 +54,13 @@ class Block:
     past its chunk's end, or a record that is of an unknown sort or contradicts itself.
     """
 
-    def __init__(self, buffer: bytes, chunk_size: int, limits: Array | None = None) -> None:
-        """`limits` gives the most slots to read of each chunk."""
+    def __init__(
+        self, buffer: bytes, chunk_size: int, limits: Array | None = None, *, sound: bool = False
+    ) -> None:
+        """`limits` gives the most slots to read of each chunk.
+
+        `sound` says that these very bytes have been read before, and had no fault within `limits`.
+        """
         self.chunk_slots = chunk_size // SLOT.itemsize
         self.slots = np.frombuffer(buffer, SLOT)
         self._bytes = np.frombuffer(buffer, np.uint8).reshape(-1, SLOT.itemsize)
@@ -59,9 +70,15 @@ class Block:
         self.kind = self.slots["kind"].copy()
         self.scope = self.slots["scope"].copy()
         self.tickets = self.c[:: self.chunk_slots]
-        self._validate(words, limits)
-        self._attach_extras()
-        self._drop_malformed()
+        self.lengths: Array = np.full(len(self.tickets), self.chunk_slots)
+        if not sound:
+            self._validate(words)
+        self._skip_the_rest(limits)
+        is_record = (self.kind >= Kind.THREAD) & (self.kind <= Kind.STOP)
+        self._extra = self.slots["extra"] * is_record
+        self.kind *= (self.scope <= Scope.GPU) | (self.kind < Kind.BEGIN)
+        if not sound:
+            self._drop_malformed(self._overlapping(is_record))
 
     def by_chunk(self, column: Array) -> Array:
         """A view of a column of slots with one row for each chunk."""
@@ -112,36 +129,36 @@ class Block:
         counts[broken] = (stranded & is_event(self.by_chunk(self.slots["kind"])[broken])).sum(1)
         return counts
 
-    def _validate(self, words: Array, limits: Array | None) -> None:
+    def _validate(self, words: Array) -> None:
         kind = self.by_chunk(self.kind)
         sums = checksums(self.tickets[:, None], words.reshape(4, -1, self.chunk_slots))
         valid = (sums == self.by_chunk(self.slots["check"])) & (kind != 0)
         valid[kind[:, 0] != Kind.CHUNK] = False
         self._valid = valid
-        self.lengths: Array = np.where(valid.all(1), self.chunk_slots, valid.argmin(1))
+        self.lengths = np.where(valid.all(1), self.chunk_slots, valid.argmin(1))
         # A chunk is filled from the start, so valid slots after an invalid one mean damage.
         self.broken: Array = valid.sum(1, dtype=np.uint16) > self.lengths
+
+    def _skip_the_rest(self, limits: Array | None) -> None:
         if limits is not None:
             self.lengths = np.minimum(self.lengths, limits)
+        kind = self.by_chunk(self.kind)
         kind *= np.arange(self.chunk_slots, dtype=np.int16) < self.lengths.astype(np.int16)[:, None]
 
-    def _attach_extras(self) -> None:
-        """Sets `_extra`, and finds the records whose extra slots overlap an earlier record."""
-        kind = self.kind
-        is_record = (kind >= Kind.THREAD) & (kind <= Kind.STOP)
-        self._extra = self.slots["extra"] * is_record
+    def _overlapping(self, is_record: Array) -> Array:
+        """The records whose extra slots overlap an earlier record."""
         is_record[:: self.chunk_slots] = True
         with_extras = np.flatnonzero(self._extra)
         first = with_extras - self._extra[with_extras]
         before = np.cumsum(is_record, dtype=np.int32)
         inside = before[with_extras - 1] - before[np.maximum(first - 1, 0)]
-        self._malformed = with_extras[(first < 1) | (inside != 0)]
+        overlapping: Array = with_extras[(first < 1) | (inside != 0)]
+        return overlapping
 
-    def _drop_malformed(self) -> None:
+    def _drop_malformed(self, overlapping: Array) -> None:
         kind = self.kind
         self.malformed = np.zeros(len(self.tickets), np.int64)
-        self._drop(self._malformed)
-        kind *= (self.scope <= Scope.GPU) | (kind < Kind.BEGIN)
+        self._drop(overlapping)
         has_value_time = (kind != Kind.SAMPLE) & (kind != Kind.MARK) & (kind < Kind.CENSUS)
         late = (self.b >= END_OF_TIME) | ((self.c >= END_OF_TIME) & has_value_time)
         self._drop(np.flatnonzero(late & ((kind >= Kind.BEGIN) & (kind <= Kind.STOP))))

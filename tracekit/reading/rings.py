@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import format
-from .arrays import Array
+from .arrays import Array, is_among
 from .batch import Batch
 from .chunks import END_OF_TIME
 from .files import ProcessEntry
@@ -114,9 +114,9 @@ class Ring:
         doubted = np.array(list(self._doubted_threads), np.intp)
         process = threads.process_of[ranges.thread]
         lost: Array = (
-            np.isin(ranges.thread, doubted)
-            | np.isin(process, list(self._doubted_processes))
-            | (np.isin(process, threads.process_of[doubted]) & (ranges.scope > Scope.TASK))
+            is_among(ranges.thread, doubted)
+            | is_among(process, self._doubted_processes)
+            | (is_among(process, threads.process_of[doubted]) & (ranges.scope > Scope.TASK))
             | ((ranges.scope == Scope.SHARED) & bool(len(doubted) or self._doubted_processes))
         )
         return lost

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from . import format, shared_ranges
-from .arrays import Array, group_starts
+from .arrays import Array, group_starts, is_among
 from .batch import Batch
-from .chunks import END_OF_TIME, SLOT, Block, chunk_sizes, is_event
+from .chunks import END_OF_TIME, SLOT, Block, chunk_sizes, digests, is_event
 from .format import Flag, Kind, Scope
 from .labels import Counter, Labels
 from .open_ranges import OpenRanges
@@ -31,6 +31,7 @@ CHUNK = np.dtype(
         ("ticket", np.uint64),
         ("claimed", np.int64),
         ("slots", np.int32),
+        ("digest", np.uint64),
         ("events", np.int64),
         ("damaged", np.int64),  # events that it has lost
         ("owned", bool),
@@ -98,6 +99,7 @@ class Survey:
         self._note_activity(block, writers)
         self._note_contents(block, writers)
         table = _describe_chunks(block, source, places[used])
+        table["digest"] = digests(buffer, source.chunk_size)
         table["thread"] = np.where(
             (block.by_chunk(block.kind) == Kind.THREAD).any(1), block.by_chunk(writers)[:, -1], -1
         )
@@ -142,7 +144,7 @@ class Survey:
 
         shared = Batch.join([batch for batch, _ in self._shared])
         chunks = np.concatenate([np.zeros(0, np.int64), *(each for _, each in self._shared)])
-        once = np.isin(chunks, best)
+        once = is_among(chunks, best)
         shared, chunks = shared.take(once), chunks[once]
         whole, begun = shared_ranges.pair(shared)
         # Another process may have ended it, so here an owned chunk proves nothing.

@@ -11,7 +11,7 @@ import numpy as np
 from . import format
 from .arrays import Array, group_starts
 from .batch import Batch
-from .chunks import END_OF_TIME, Block, is_event
+from .chunks import END_OF_TIME, Block, digests, is_event
 from .events import Event, Mark, Sample, Span, to_events, to_marks, to_samples, to_spans
 from .files import TraceError, TraceFile
 from .format import Flag, Kind, Scope
@@ -254,7 +254,8 @@ class Trace:
         buffer = source.read(chunks["place"])
         tickets = np.frombuffer(buffer, "<u8")[3 :: source.chunk_size // 8]
         limits = np.where(tickets == chunks["ticket"], chunks["slots"], 0)
-        block = Block(buffer, source.chunk_size, limits)
+        sound = (digests(buffer, source.chunk_size) == chunks["digest"]) & (chunks["damaged"] == 0)
+        block = Block(buffer, source.chunk_size, limits, sound=bool(sound.all()))
         for row in np.flatnonzero(block.lengths < chunks["slots"]).tolist():
             # A writer has joined the ring, or the file has been cut, since it was surveyed.
             if int(rows[row]) not in self._vanished:
