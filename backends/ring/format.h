@@ -100,7 +100,7 @@ struct file_header {
     uint64_t overwritten_until;
     uint64_t overwritten_events;
     uint64_t last_overrun_copy;
-    uint64_t overrun_copies;
+    uint64_t unused;
     uint64_t copied_at;
     uint64_t copied_from;
     uint64_t retired_losses[FORMAT_LOSS_CAUSES];

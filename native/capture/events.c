@@ -28,10 +28,6 @@ INLINE struct range *innermost(struct thread *thread, domain_t domain, uint32_t 
     return best;
 }
 
-INLINE uint32_t running_task(struct thread *thread) {
-    return UNLIKELY(thread->task_count) ? tk_core_task_running(thread) : 0;
-}
-
 /* An event that the filter stops is not worth reading. */
 INLINE const struct call *call_for(struct event *event, const struct thread *thread,
                                    domain_t domain, struct source source) {
@@ -52,7 +48,7 @@ int range_push(nvtxDomainHandle_t handle, struct source source) {
     domain_t domain = domain_of(handle); /* first: a new channel makes the thread stale */
     struct thread *thread = capturing_thread();
     if (!thread) return -1;
-    uint32_t task = running_task(thread);
+    uint32_t task = thread_task(thread);
     const struct range *outer = innermost(thread, domain, task);
     bool is_inside = outer && (outer->event.task == task || !outer->event.task);
     uint64_t depth = is_inside ? MIN_OF(depth_of(outer) + 1, DEEPEST) : 0;
@@ -70,7 +66,7 @@ int range_pop(nvtxDomainHandle_t handle, struct source source) {
     domain_t domain = domain_of(handle);
     struct thread *thread = capturing_thread();
     if (!thread) return -1;
-    struct range *range = innermost(thread, domain, running_task(thread));
+    struct range *range = innermost(thread, domain, thread_task(thread));
     if (!range) {
         tk_core_lost(LOST_UNMATCHED_END, 1);
         return -1;

@@ -158,7 +158,7 @@ tk_async_t tk_core_async_begin(struct thread *thread, const struct call *call, u
         tk_event *event = &range->event;
         event_identify(event, call);
         text_copy(range->name, (struct text){call->name.bytes, event->name_size});
-        event_describe(event, call, scope, 0, &range->payload);
+        event_describe(event, call, scope, thread_task(thread), &range->payload);
         event->thread_id = thread->id;
         event->time = clock_now(&thread->clock);
         STORE(range->carried_at, event->time);

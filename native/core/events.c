@@ -48,7 +48,7 @@ FLATTEN void tk_core_mark(struct thread *thread, struct stack *stack, const stru
     uint32_t backends = backends_for(thread, call);
     if (!backends) return;
     tk_event mark;
-    uint32_t task = stack ? stack->task : thread->task_count ? tk_core_task_running(thread) : 0;
+    uint32_t task = stack ? stack->task : thread_task(thread);
     describe_instant(&mark, thread, call, TK_SCOPE_THREAD, task);
     if (LIKELY(backends == RING_BACKEND)) {
         ring_mark(thread, &mark);
@@ -64,7 +64,7 @@ void tk_core_shared(struct thread *thread, const struct call *call, tk_ending *e
     tk_level_t level = ending ? 1 : call->level;
     if (!(thread->backends & RING_BACKEND) || !thread_records(thread, call->channel, level)) return;
     tk_event range;
-    describe_instant(&range, thread, call, TK_SCOPE_SHARED, 0);
+    describe_instant(&range, thread, call, TK_SCOPE_SHARED, thread_task(thread));
     if (!ending) {
         ring_begin(thread, &range);
         return;

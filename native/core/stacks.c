@@ -176,8 +176,7 @@ FLATTEN struct range *tk_core_begin(struct thread *thread, struct stack *stack, 
     }
 
     text_copy(range->name, (struct text){call->name.bytes, event->name_size});
-    uint32_t task =
-        is_native && UNLIKELY(thread->task_count) ? tk_core_task_running(thread) : stack->task;
+    uint32_t task = is_native ? thread_task(thread) : stack->task;
     if (stack->task) list_task_range(thread, range);
     event->thread_id = thread->id;
     range->carried_at = event->time = clock_now(&thread->clock);

@@ -72,6 +72,21 @@ def test_a_task_cannot_end_its_parents_or_its_threads_range(programs):
     assert trace.lost == {"unmatched_end": 1}
 
 
+def test_async_ranges_take_the_flow_of_their_own_task(programs):
+    trace = programs.record("""
+        import asyncio
+        async def job(number):
+            with span(A, "job", flow=number):
+                await asyncio.sleep(0)
+                async_begin(B, "call", payload=number).end()
+        async def main():
+            await asyncio.gather(job(1), job(2))
+        with span(A, "serve", flow=9):
+            asyncio.run(main())
+    """)
+    assert [(s.payload, s.flow) for s in spans_of(trace) if s.name == "call"] == [(1, 1), (2, 2)]
+
+
 def test_callbacks_and_worker_threads_are_outside_the_task(programs):
     spans = by_name(
         programs.record("""

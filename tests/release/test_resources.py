@@ -69,6 +69,7 @@ def test_warm_calls_make_no_system_call(programs):
     strace = [require_program("strace"), "-o", "log", "-e", "trace=!clock_gettime"]
     programs.run([*strace, *script], TRACEKIT_FILE_SIZE="1MiB")
     calls = [line.partition("(")[0] for line in (programs.folder / "log").read_text().splitlines()]
+    calls.reverse()
     assert calls[calls.index("getppid") + 1] == "getppid"
 
 

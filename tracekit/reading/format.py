@@ -138,7 +138,7 @@ class FileHeader(LittleEndianStructure):
         ("overwritten_until", c_uint64),
         ("overwritten_events", c_uint64),
         ("last_overrun_copy", c_uint64),
-        ("overrun_copies", c_uint64),
+        ("unused", c_uint64),
         ("copied_at", c_uint64),
         ("copied_from", c_uint64),
         ("retired_losses", c_uint64 * LOSS_CAUSES),
