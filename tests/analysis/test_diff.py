@@ -50,6 +50,7 @@ def test_one_stall_is_no_regression(pair):
     stalled[77] *= 200
     answer = ask("diff", *pair({"work": noisy(1)}, {"work": stalled}), "--fail-over", "10%")
     assert answer["ranges"][0]["mean"]["change"] > 0.5
+    assert (answer["regressions"], answer["uncertain"]) == (0, 1)
 
 
 def test_durations_that_never_vary(pair):

@@ -297,12 +297,12 @@ def test_an_overrun_is_slow_however_small(service):
     assert service.causes() == [("self", "frame", 1)]
 
 
-@pytest.mark.parametrize("flows", [True, False])
+@pytest.mark.parametrize("flows", ["own", "shared", "none"])
 def test_the_commands_show_the_worst_instances(tmp_path, monkeypatch, flows):
     monkeypatch.chdir(tmp_path)
     service = Service(tmp_path / "it's a trace.bin")
     for number, extra in service.frames():
-        flow = -number if flows else None
+        flow = {"own": -number, "shared": 1, "none": None}[flows]
         service.main.range("frame", 0, 10 + extra * number / 20, flow=flow, payload=number)
     worst = service.why()["worst"]
     assert [each["duration_ns"] for each in worst] == [53 * MS, 41 * MS, 29 * MS]

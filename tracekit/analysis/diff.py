@@ -52,6 +52,7 @@ class Diff(msgspec.Struct):
     failed: bool
     compared: int
     regressions: int
+    uncertain: int  # compared ranges that passed, with an interval that reaches past `fail_over`
     ranges: list[RangeDiff]
     omitted: int
     base_lost: dict[str, int]
@@ -136,12 +137,13 @@ def compare(base: Side, new: Side, fail_over: float | None = None, top: int | No
         ]
     )
     change, low, high = figures[:, 2], figures[:, 3], figures[:, 4]
-    over = (low > 0) & (change > (np.inf if fail_over is None else fail_over))
+    limit = np.inf if fail_over is None else fail_over
+    over = ((low > 0) & (change > limit)).any(0) & enough
     cases = {
         "added": old_row == len(base.keys),
         "removed": new_row < 0,
         "inconclusive": ~enough,
-        "regression": over.any(0),
+        "regression": over,
         "slower": (low > 0).any(0),
         "faster": (high < 0).any(0),
     }
@@ -163,12 +165,13 @@ def compare(base: Side, new: Side, fail_over: float | None = None, top: int | No
         return RangeDiff(*keys[row], _VERDICTS[verdict[row]], *counts, *changes)
 
     rows = [describe(row) for row in order[:top].tolist()]
-    regressions = int((verdict == _VERDICTS.index("regression")).sum())
+    regressions = int(over.sum())
     return Diff(
         fail_over=fail_over,
         failed=fail_over is not None and bool(regressions or not enough.any()),
         compared=int(enough.sum()),
         regressions=regressions,
+        uncertain=int(((high > limit).any(0) & enough & ~over).sum()),
         ranges=rows,
         omitted=len(keys) - len(rows),
         base_lost=base.lost,

@@ -182,8 +182,10 @@ def _instance(ranges: Ranges, row: int, output: str, cause: Cause | None) -> Ins
     begin, end = int(ranges.begin[row]), int(ranges.end[row])
     giver = int(ranges.flow_givers(np.array([row]))[0])
     flow = None if giver < 0 else ranges.flow_number(giver)
+    namesakes = ranges.has(Flag.FLOW) & (ranges.name == ranges.name[giver])
+    is_unique = flow is not None and (ranges.flow[namesakes] == ranges.flow[giver]).sum() == 1
     # A flow alone would hide what held it up from outside. Unix time stays right as a ring wraps.
-    if flow is None or cause is None or cause.kind in ("gc", "wait", "gpu_queue"):
+    if not is_unique or cause is None or cause.kind in ("gc", "wait", "gpu_queue"):
         first, last = begin + trace.wall_offset_ns, end + trace.wall_offset_ns + 999
         selection = ["--from", _unix_time(first), "--to", _unix_time(last)]
     else:

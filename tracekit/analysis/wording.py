@@ -161,7 +161,8 @@ def diff_conclusion(diff: Diff) -> str:
     if diff.fail_over is None:
         return f"{compared}."
     found = counted(diff.regressions, "regression") if diff.regressions else "no regression"
-    return f"{compared}: {found} over {diff.fail_over * 100:g}%."
+    doubt = f" In {diff.uncertain:,} the noise is too wide to rule one out." * bool(diff.uncertain)
+    return f"{compared}: {found} over {diff.fail_over * 100:g}%.{doubt}"
 
 
 def _cause_lines(cause: Cause, why: Why) -> list[str]:
@@ -169,7 +170,7 @@ def _cause_lines(cause: Cause, why: Why) -> list[str]:
     what = {
         "longer": f"{name} ran longer",
         "more_often": f"{name} ran more often",
-        "self": f"self time of {name}, which no range inside it covers",
+        "self": f"self time of {name}",
         "gc": "garbage collection",
         "wait": cause.name,
         "gpu_queue": f"{name} waited in the GPU's queue",
@@ -184,6 +185,8 @@ def _cause_lines(cause: Cause, why: Why) -> list[str]:
     if cause.after:
         what += f", after {cause.after}"
     size = f"{_time(cause.slow_ns)} against a typical {_time(cause.typical_ns)}"
+    if cause.kind in ("longer", "more_often"):
+        size = f"self time {size}"
     calls = cause.slow_calls or 0, cause.typical_calls or 0
     if cause.kind == "more_often" or calls[0] > 1.5 * calls[1]:
         size += f"; {_number(calls[0])} calls against {_number(calls[1])}"

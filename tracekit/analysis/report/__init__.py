@@ -30,7 +30,7 @@ from .timelines import Timeline, draw_timelines
 _MOST_SECTIONS = 20
 _USUAL_SECTIONS = 6
 _TABLE_ROWS = 100
-_WORST_DRAWN = 2
+_WORST_DRAWN = 2  # and the worst of each large cause
 
 
 @dataclass

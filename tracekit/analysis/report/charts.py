@@ -38,7 +38,7 @@ def over_time(offsets: Array, durations: Array, is_slow: Array, budget: int | No
     cell = _cells(offsets, _COLUMNS) * _ROWS
     cell += _cells(np.log(durations) if logarithmic else durations, _ROWS)
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        axes = _axes(width=6.6)
+        axes = _axes(width=6.4)
         for chosen, color, size in ((~is_slow, _USUAL, 4), (is_slow, _SLOW, 7)):
             shown = np.full(_COLUMNS * _ROWS, -1)
             shown[cell[chosen]] = np.flatnonzero(chosen)
@@ -63,7 +63,7 @@ def distribution(durations: Array, is_slow: Array, budget: int | None) -> str:
     space = np.geomspace if logarithmic else np.linspace
     edges = space(durations.min() * 0.95, durations.max() * 1.05, _BINS + 1)
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        axes = _axes(width=3.6)
+        axes = _axes(width=3.5)
         for values, color in ((durations, _USUAL), (durations[is_slow], _SLOW)):
             axes.stairs(np.histogram(values, edges)[0], edges, fill=True, color=color)
         if budget:
