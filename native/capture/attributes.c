@@ -8,6 +8,7 @@ struct reading {
     domain_t domain;
     bool is_end; /* a begin has been written, so an end's message or colour is only more data */
     bool is_one_payload;
+    bool lacks_name;      /* the message may come after the dict is full */
     struct packer packer; /* has a payload once there is a field */
 };
 
@@ -61,9 +62,7 @@ static bool add_field(void *context, const struct field *field) {
         numbered[stem + 1] = number;
         key = (struct text){numbered, stem + 2};
     }
-    /* The message may still be to come, so a full dict does not end the walk. */
-    tk_core_pack_field(&reading->packer, key, field->value);
-    return true;
+    return tk_core_pack_field(&reading->packer, key, field->value) || reading->lacks_name;
 }
 
 static void read_payloads(struct reading *reading, const nvtxPayloadData_t *payloads,
@@ -71,6 +70,7 @@ static void read_payloads(struct reading *reading, const nvtxPayloadData_t *payl
     struct event *event = reading->event;
     bool is_whole = count <= MOST_PAYLOADS;
     reading->is_one_payload = count == 1;
+    reading->lacks_name = !reading->is_end && event->call.name.size == 0;
     if (count && !payloads) tk_core_lost(LOST_BAD_CALL, 1);
     for (size_t i = 0; payloads && i < MIN_OF(count, MOST_PAYLOADS); i++) {
         const nvtxPayloadData_t *given = &payloads[i];
@@ -79,7 +79,7 @@ static void read_payloads(struct reading *reading, const nvtxPayloadData_t *payl
         if (given->schemaId == NVTX_TYPE_PAYLOAD_SCHEMA_RAW) {
             add_field(reading, &(struct field){&(struct entry){0}, .value = tk_text("<bytes>")});
         } else if (given->payload && entry_for_type(&whole, reading->domain, given->schemaId)) {
-            if (!reading->is_end && event->call.name.size == 0 && whole.inner && whole.inner->name)
+            if (reading->lacks_name && !event->call.name.size && whole.inner && whole.inner->name)
                 event->call.name = text_from_string(whole.inner->name);
             is_whole &= decode(&whole, given->payload, given->size, add_field, reading) > 0;
         } else {

@@ -137,7 +137,7 @@ static float half_from(uint64_t bits) {
 }
 
 static tk_value basic_value(struct basic basic, uint64_t bits) {
-    unsigned unused_bits = 64 - 8 * basic.size;
+    unsigned unused_bits = (64U - 8U * basic.size) % 64;
     switch (basic.reading) {
     case SIGNED:
         return tk_i64((int64_t)(bits << unused_bits) >> unused_bits);

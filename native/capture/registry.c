@@ -13,9 +13,11 @@ struct node {
 
 /* The link that holds the key's node, or the empty one where it belongs. */
 static struct node **link_for(struct node **link, uint64_t key, struct node **found) {
-    for (uint64_t path = key; (*found = LOAD_ACQUIRE(*link)) && (*found)->key != key; path <<= 2)
+    for (uint64_t path = key;; path <<= 2) {
+        *found = LOAD_ACQUIRE(*link);
+        if (!*found || (*found)->key == key) return link;
         link = &(*found)->children[path >> 62];
-    return link;
+    }
 }
 
 /* A new node holds a copy of `bytes`, and its value is `value` or, with none, that copy. */
@@ -30,7 +32,8 @@ static struct node *find_or_add(struct registry *registry, uint64_t key, const v
         }
         if (!node) {
             bool is_full = registry->limit && LOAD(registry->count) >= registry->limit;
-            if (is_full || !(node = malloc(sizeof *node + bytes.size))) break;
+            node = is_full ? NULL : malloc(sizeof *node + bytes.size);
+            if (!node) break;
             *node = (struct node){.key = key, .value = value ? value : node->bytes};
             memcpy(node->bytes, bytes.bytes, bytes.size);
         }
