@@ -76,11 +76,11 @@ def test_attributes_of_another_size_or_version(capture, c_program):
     program = c_program("""
         struct { nvtxEventAttributes_t known; char more[16]; } all = {
             *NAMED("name", .category = 5, .payloadType = 2, .payload.llValue = 9)};
-        uint16_t versions[] = {1, 99, 0, 3, 3, 3}, sizes[] = {48, sizeof all, 0, 44, 28, 4};
+        uint16_t versions[] = {1, 99, 0, 3, 3, 3}, sizes[] = {48, sizeof all, 0, 40, 24, 4};
         for (int i = 0; i < 6; i++) {
             all.known.version = versions[i];
             all.known.size = sizes[i];
-            nvtxMarkEx(at_page_end(&all, sizes[i] ? sizes[i] : 48));
+            nvtxMarkEx(at_page_end(&all, sizes[i] ? (sizes[i] + 7) / 8 * 8 : 48));
         }
         nvtxMarkEx(NAMED("name", .payloadType = 77));
     """)
