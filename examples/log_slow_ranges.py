@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import tracekit
 from tracekit import CHANNEL_COMM
-from tracekit.reading.events import Event, Span
+from tracekit.reading import Event, Span
 
 SLOW_MS = 50
 log = logging.getLogger("slow")

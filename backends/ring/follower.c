@@ -137,23 +137,43 @@ uint64_t follower_writer_of(struct follower *follower, uint32_t index) {
     return 0;
 }
 
+/* Loads the chunk. True if it has less than it should: it is overtaken, just claimed or damaged. */
+static bool falls_short(struct follower *follower, struct news *news) {
+    const struct chunk_state *state = &follower->states[news->index];
+    news->summary = follower_load(follower, news->index, UINT32_MAX);
+    uint32_t valid = news->summary.valid_slots;
+    return !valid || valid < state->used_slots || valid < follower->progress[news->index].slots;
+}
+
+static struct chunk_state look_again(const struct follower *follower, struct news *news) {
+    struct chunk_state now = {0};
+    follower_read(follower, &now, sizeof now,
+                  follower->header.states_offset + news->index * sizeof now);
+    news->is_overtaken = ticket_of(now.claim) != follower->progress[news->index].ticket;
+    return now;
+}
+
 /* Whether the chunk has anything to accept. */
 static bool examine(struct follower *follower, struct news *news) {
     const struct file_header *header = &follower->header;
-    struct progress *progress = &follower->progress[news->index];
+    const struct progress *progress = &follower->progress[news->index];
     struct chunk_state *state = &follower->states[news->index];
-    news->summary = follower_load(follower, news->index, UINT32_MAX);
-    uint32_t valid = news->summary.valid_slots;
-    if (valid < MAX_OF(state->used_slots, 1) || valid < progress->slots) {
-        struct chunk_state now = {0};
-        follower_read(follower, &now, sizeof now, header->states_offset + news->index * sizeof now);
-        news->is_overtaken = ticket_of(now.claim) != progress->ticket;
+    if (falls_short(follower, news)) {
+        /* Just after a claim, the rest of the state and the chunk are still the last ticket's. */
+        struct chunk_state now = look_again(follower, news);
         if (news->is_overtaken) return true;
-        /* Just after a claim, the rest of the state is still the last ticket's. */
-        if (owner_of(state->claim) && now.used_slots != state->used_slots) state->used_slots = 0;
-        /* Otherwise it is damaged, and is passed on once, for the reader to say so. */
-        if (state->used_slots && !progress->slots) return true;
+        now.claim = state->claim;
+        *state = now;
+        if (falls_short(follower, news)) {
+            look_again(follower, news);
+            if (news->is_overtaken) return true;
+            const struct slot *first = follower->chunk;
+            if (first->kind == SLOT_CHUNK && first->value < progress->ticket) return false;
+            /* Damage is passed on once, for the reader to say so. */
+            if (state->used_slots && !progress->slots) return true;
+        }
     }
+    uint32_t valid = news->summary.valid_slots;
     if (valid > state->used_slots) state->used_slots = 0;
     /* A slot that was written during the read may follow one that was not: it is no damage. */
     if (!state->used_slots && follower->has_writers)

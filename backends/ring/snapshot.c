@@ -193,10 +193,14 @@ int tk_core_snapshot_file(const char *source, const char *path, double last_seco
                          last_seconds, error);
 }
 
-bool tk_core_digest_file(const char *source, int fd) {
+int tk_core_digest_file(const char *source) {
     struct follower *follower =
         follower_open(open(source, O_RDONLY | O_CLOEXEC | O_NONBLOCK), source, NULL);
-    bool is_written = follower && fill(follower, fd, "", select_open, 0, NULL) == 0;
+    int fd = follower ? memfd_create("tracekit", MFD_CLOEXEC) : -1;
+    if (fd >= 0 && fill(follower, fd, "", select_open, 0, NULL) != 0) {
+        close(fd);
+        fd = -1;
+    }
     follower_close(follower);
-    return is_written;
+    return fd;
 }

@@ -42,9 +42,9 @@ TK_EXPORT bool tk_core_feed_take(struct tk_core_feed *feed, tk_core_delivery *de
 
 TK_EXPORT int tk_core_snapshot_file(const char *source, const char *path, double last_seconds,
                                     tk_error *error);
-/* Writes to `fd` a small copy with the same processes, open ranges and newest event. False if the
- * source has to be read itself: it is not sound, or too much of it is needed. */
-TK_EXPORT bool tk_core_digest_file(const char *source, int fd);
+/* The descriptor of a small copy in memory with the same processes, open ranges and newest event.
+ * -1 if the source has to be read itself: it is not sound, or too much of it is needed. */
+TK_EXPORT int tk_core_digest_file(const char *source);
 
 /* The ranges, marks and samples in a chunk that no writer has sealed. */
 TK_EXPORT uint32_t tk_core_count_events(const void *chunk, size_t size, uint64_t ticket);

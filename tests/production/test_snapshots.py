@@ -140,3 +140,29 @@ def test_the_function_names_its_faults(programs):
     expected = ["OSError: this process has no ring", "being copied", "ValueError", "cannot write"]
     assert [words in error for words, error in zip(expected, errors, strict=True)] == [True] * 4
     assert [path.name for path in programs.folder.glob("*.[bt]*")] == ["trace.bin"]
+
+
+@pytest.mark.parametrize("place", [0, 64], ids=["first slot", "later slot"])
+def test_damage_in_the_ring_shows_in_the_copy(programs, cli, place):
+    header = programs.record("for _ in range(1000): mark(A, 'tick')").files[0].header
+    with programs.file.open("r+b") as file:
+        file.seek(header.chunks_offset + header.chunk_size + place)
+        file.write(b"\xff" * 32)
+    cli("snapshot", "trace.bin", "-o", "copy.bin")
+    ring, copy = programs.read(), tracekit.read("copy.bin")
+    assert copy.lost == ring.lost != {}
+    assert list(copy.marks()) == list(ring.marks())
+
+
+def test_a_chunk_caught_just_after_its_claim_is_neither_damage_nor_old_events(programs, cli):
+    ring = programs.record("for _ in range(1000): mark(A, 'tick')")
+    header = ring.files[0].header
+    ticket = header.chunk_count + 1
+    with programs.file.open("r+b") as file:
+        for offset, word in ((512, ticket), (header.states_offset, ticket << 16 | 1)):
+            file.seek(offset)
+            file.write(word.to_bytes(8, "little"))
+    cli("snapshot", "trace.bin", "-o", "copy.bin")
+    copy = tracekit.read("copy.bin")
+    assert copy.warnings == []
+    assert 700 < len(list(copy.marks())) < 800

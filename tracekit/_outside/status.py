@@ -107,14 +107,13 @@ def read_status(path: str) -> tuple[RingStatus, list[str]]:
 
 def _read_enough(path: str) -> tuple[Trace, list[str]]:
     """Most of a ring is finished ranges, so the core first picks out the chunks that matter."""
-    digest = os.memfd_create("tracekit")
+    digest = lib.tk_core_digest_file(path_bytes(path))
+    name = f"/proc/self/fd/{digest}"
     try:
-        name = f"/proc/self/fd/{digest}"
-        if not (os.path.exists(name) and lib.tk_core_digest_file(path_bytes(path), digest)):
-            name = path
-        trace = Trace([name])
+        trace = Trace([name if os.path.exists(name) else path])
     finally:
-        os.close(digest)
+        if digest >= 0:
+            os.close(digest)
     return trace, [warning.replace(name, path, 1) for warning in trace.warnings]
 
 
