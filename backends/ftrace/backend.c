@@ -29,7 +29,7 @@ static struct {
 } process;
 
 static atomic_uint_least64_t last_serial;
-static _Atomic(char *) track_names[TK_MAX_COUNTERS];
+static _Atomic(char *) track_names[TK_MAX_COUNTERS]; /* made at the first sample, and kept */
 
 static __thread struct {
     unsigned ends;

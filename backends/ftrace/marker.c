@@ -26,7 +26,7 @@ static pid_t opener;
 #define REFUSE(error, ...)                                                                         \
     ((void)snprintf((error)->message, sizeof(error)->message, __VA_ARGS__), -1)
 
-/* Before Linux 4.1, and in some containers still, tracefs is reached through debugfs. */
+/* Some machines mount only debugfs, which brings tracefs with it. */
 static bool find_tracefs(char folder[PATH_MAX]) {
     FILE *mounts = setmntent("/proc/self/mounts", "r");
     if (!mounts) return false;

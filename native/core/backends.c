@@ -1,7 +1,7 @@
 /* The list of backends: the built-in ones, plug-ins and those that the program adds. */
 #include <dlfcn.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <unistd.h>
 
 #include "settings.h"
 
@@ -116,8 +116,9 @@ static int load_plugin(struct text item, tk_error *error) {
     (void)snprintf(path, sizeof path, "%.*s", (int)item.size, item.bytes);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library)
-        return fail(error, "cannot load a plug-in: %s; check its path in TRACEKIT_BACKENDS",
-                    dlerror());
+        return fail(error, "cannot load a plug-in: %s; %s", dlerror(),
+                    access(path, R_OK) != 0 ? "check its path in TRACEKIT_BACKENDS"
+                                            : "build it with cc -shared -fPIC $(tracekit flags)");
     const tk_backend *backend = dlsym(library, "tk_plugin");
     if (!backend)
         return fail(error, "%s is not a plug-in: it must export a tk_backend named tk_plugin",

@@ -118,7 +118,8 @@ def test_a_plugin_that_nothing_listens_to_stays_off(programs):
     [
         ("perf", None, "'perf' is not a backend; use file, nvtx, ftrace, none, or the path"),
         ("./absent.so", None, "No such file or directory; check its path"),
-        (JOURNAL, None, "invalid ELF header"),
+        (JOURNAL, None, "invalid ELF header; build it with cc -shared"),
+        ("bad.so", "-Dtk_mark=tk_unlinked", "undefined symbol: tk_unlinked; build it with"),
         ("bad.so", "-Dtk_plugin=other", "it must export a tk_backend named tk_plugin"),
         ("bad.so", "-DOVERRIDE=.version=2", "is for backend version 2, not 1; build it against"),
         ("bad.so", "-DOVERRIDE=.size=8", "set `size` to sizeof(tk_backend)"),
