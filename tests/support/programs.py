@@ -50,6 +50,7 @@ class Programs:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
+        self._started.clear()
 
     def environment(self, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TRACEKIT_")}
