@@ -7,6 +7,8 @@ from enum import Enum
 from numbers import Integral
 from typing import Any
 
+_PER_THREAD_STREAM = 2  # the highest handle of a default stream
+
 
 def current_stream() -> object:
     """PyTorch's current stream or, if that is the default one, CuPy's."""
@@ -14,7 +16,11 @@ def current_stream() -> object:
     if torch and torch.cuda.is_initialized() and (handle := _torch_handle(torch)):
         return handle
     cupy = sys.modules.get("cupy")
-    return cupy.cuda.get_current_stream() if cupy else 0
+    if not cupy:
+        return 0
+    # A stream that can be destroyed goes as an object, for the range to keep alive.
+    stream = cupy.cuda.get_current_stream()
+    return stream if stream.ptr > _PER_THREAD_STREAM else stream.ptr
 
 
 def _torch_handle(torch: Any) -> object:

@@ -57,6 +57,11 @@ cu_result driver_enter(cu_context *current) {
     return CU_OK;
 }
 
+bool driver_is_initialised(void) {
+    cu_context current;
+    return (LOAD(was_initialised) ? driver_health() : driver_enter(&current)) == CU_OK;
+}
+
 cu_result driver_health(void) {
     return LOAD(health);
 }

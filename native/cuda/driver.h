@@ -91,6 +91,8 @@ bool driver_is_present(void);
 /* Loads the library if need be. If the program has initialised CUDA, gives the calling thread's
  * context, which may be NULL. */
 cu_result driver_enter(cu_context *current);
+/* Whether driver_enter() succeeds; once it has, the driver is not asked again. */
+bool driver_is_initialised(void);
 /* CU_OK unless a fork or a shutdown has ended the process's use of the driver. */
 cu_result driver_health(void);
 void driver_shut_down(void);

@@ -128,8 +128,7 @@ static void keep_ending(struct gpu_range *range, const tk_ending *ending) {
 }
 
 bool tk_core_cuda_is_initialised(void) {
-    cu_context current;
-    return driver_enter(&current) == CU_OK;
+    return driver_is_initialised();
 }
 
 struct range *tk_core_cuda_launch(struct thread *thread, struct stack *stack, enum opener opener,

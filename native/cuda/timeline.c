@@ -95,7 +95,7 @@ static cu_result watch_anchor(struct timeline *timeline, uint64_t patience) {
             return result == CU_OK ? adopt(timeline, timeline->last_pending, after) : result;
         }
         timeline->last_pending = before;
-        if (after - timeline->sent_at > patience) return result;
+        if (before - timeline->sent_at > patience) return result;
         before = after;
     }
 }
