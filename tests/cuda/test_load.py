@@ -4,8 +4,9 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
+from support.native_builds import NativeBuild
 from support.programs import spans_of
-from support.simulated_gpu import lasts
+from support.simulated_gpu import SOURCES, build_driver, cuda_flags, lasts
 
 
 def test_many_threads_on_two_devices(on_gpu):
@@ -29,6 +30,18 @@ def test_many_threads_on_two_devices(on_gpu):
     assert all(span.duration_ns == lasts(span.payload * 1000) for span in spans)
     assert all(span.device == span.payload % 2 and span.queue_ns >= 0 for span in spans)
     assert len({span.stream for span in spans}) == 8
+
+
+@pytest.mark.outside
+def test_under_thread_sanitizer(on_gpu):
+    flags = "-O1", "-fsanitize=thread"
+    build = NativeBuild(on_gpu.folder / "build", *flags)
+    on_gpu.driver = build_driver(on_gpu.folder / "driver", *flags)
+    stress = build.compile(SOURCES / "stress.c", *cuda_flags(), on_gpu.driver)
+    variables = {"TRACEKIT_PROBES": "gpu_memory", "TRACEKIT_FLUSH_INTERVAL": "10ms"}
+    trace = on_gpu.record(["setarch", "-R", stress], **variables)
+    assert Counter(span.unfinished for span in trace.spans()) == {False: 28_800, True: 32}
+    assert not trace.lost
 
 
 def test_ranges_that_follow_each_other_on_a_stream_do_so_in_the_trace(on_gpu):

@@ -45,6 +45,27 @@ def test_perfetto_shows_a_track_for_each_stream_and_an_arrow_from_each_launch(on
     assert arrows == [(f"launch {name}", name) for name in ("inner", "other", "outer")]
 
 
+def test_a_range_belongs_to_the_flow_of_the_task_that_launched_it(on_gpu):
+    on_gpu.run("""
+        import asyncio
+        stream = gpu.new_stream()
+        async def handle(frame):
+            with span(A, "handle", flow=frame):
+                await asyncio.sleep(0)
+                with cuda.span(A, f"detect {frame}", stream):
+                    gpu.launch(stream, MS)
+        async def main():
+            await asyncio.gather(handle(1), handle(2))
+        with gpu.held(stream):
+            asyncio.run(main())
+    """)
+    on_gpu.tracekit("dump", "trace.bin", "--flow", 1)
+    with Perfetto(on_gpu.folder / "trace.json") as perfetto:
+        assert not perfetto.errors()
+        found = perfetto.query("select name, dur from slice where name glob 'detect*'")
+    assert found == [("detect 1", lasts(1e6))]
+
+
 @pytest.mark.parametrize("backends", ["nvtx", "file,nvtx"])
 def test_nvtx_gets_the_launch_and_a_counter(on_gpu, nvtx_tool, backends):
     on_gpu.run(ONE_RANGE, TRACEKIT_BACKENDS=backends, **nvtx_tool.variables())

@@ -66,6 +66,7 @@ def test_a_hung_kernel_shows_as_unfinished_after_a_kill(on_gpu):
         TRACEKIT_FILE_SIZE="1MiB",
     )
     stream = hear(process)
+    assert "perception.hung" in on_gpu.tracekit("status", "trace.bin").stdout
     process.kill()
     process.wait()
     spans = list(on_gpu.read().spans())

@@ -22,10 +22,10 @@ class NativeBuild:
         subprocess.run([cmake, "-S", REPOSITORY / "native", "-B", folder, *definitions], check=True)
         subprocess.run([cmake, "--build", folder, "--parallel", "2"], check=True)
 
-    def compile(self, source):
+    def compile(self, source, *arguments):
         output = self.folder / source.stem
         includes = [f"-I{REPOSITORY / 'native' / part}" for part in ("include", "core")]
         link = [self.folder / "libtracekit.so.1", f"-Wl,-rpath,{self.folder}", "-pthread"]
         command = [self.compiler, *self.flags, "-Wall", "-Werror", *includes, source, *link]
-        subprocess.run([*command, "-o", output], check=True)
+        subprocess.run([*command, *arguments, "-o", output], check=True)
         return output
