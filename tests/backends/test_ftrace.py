@@ -246,13 +246,16 @@ def test_a_pipe_is_refused(programs):
 @pytest.mark.outside
 def test_perfetto_shows_the_kernels_text_beside_the_scheduler(programs, ftrace):
     code = f"""
+        from resource import RUSAGE_THREAD, getrusage
         def control(name, value):
             with open("{ftrace.folder}/" + name, "w") as file: file.write(str(value))
         control("set_event_pid", os.getpid())
         control("events/sched/sched_switch/enable", 1)
         with span(A, "frame"):
             first, second = async_begin(B, "load"), async_begin(B, "load")
-            with span(A, 'a"b\\nc|d'): time.sleep(0.002)
+            with span(A, 'a"b\\nc|d'):
+                before = getrusage(RUSAGE_THREAD).ru_nvcsw
+                while getrusage(RUSAGE_THREAD).ru_nvcsw < before + 3: time.sleep(0.002)
             first.end(); mark(A, "caméra😀"); second.end()
             for value in (7, 2.6): counter(A, "wait", unit="ms").sample(value)
         control("tracing_on", 0)
@@ -280,4 +283,5 @@ def test_perfetto_shows_the_kernels_text_beside_the_scheduler(programs, ftrace):
             where slice.name glob '*a"b*' and tid = {pid} and state = 'S'
             and state.ts between slice.ts and slice.ts + slice.dur
         """) == [(1,)]
-        assert perfetto.errors() == []
+        # Switches between other processes are filtered out, which Perfetto notices under load.
+        assert set(dict(perfetto.errors())) <= {"mismatched_sched_switch_tids"}
