@@ -17,7 +17,7 @@ from tracekit.reading.format import Kind, Scope
 from tracekit.reading.trace import Trace
 
 from . import fields, names
-from .arguments import arguments
+from .arguments import FACTS, arguments
 from .arrows import arrow_ids, is_joined
 from .fields import Column, Field
 from .json_values import showable
@@ -165,22 +165,33 @@ def _arrow(ids: Array, field: str = "flow_ids") -> list[Field]:
 def _annotations(batch: Batch) -> Array:
     """Each row's arguments, as fields of a TrackEvent."""
     table, rows = arguments(batch)
-    return objects([*map(_encode, table), b""]).take(rows)
+    return objects([*map(_Annotator().encode, table), b""]).take(rows)
 
 
-def _encode(values: dict[str, Any]) -> bytes:
-    event = Event()
-    _annotate(event.debug_annotations, values)
-    encoded: bytes = event.SerializeToString()
-    return encoded
+class _Annotator:
+    """Keeps a message for each key, since setting a value is far cheaper than making one."""
 
+    def __init__(self) -> None:
+        self._messages: dict[object, tuple[Any, list[Any]]] = {}
 
-def _annotate(annotations: Any, values: dict[str, Any]) -> None:
-    for key, value in values.items():
-        annotation = annotations.add()
-        annotation.name = key
-        if type(value) is dict:
-            _annotate(annotation.dict_entries, value)
+    def encode(self, values: dict[str, Any]) -> bytes:
+        encoded = b""
+        for key, value in values.items():
+            is_facts = key == FACTS
+            shape = tuple(value) if is_facts else key
+            event, leaves = self._messages.get(shape) or self._make(shape)
+            for leaf, item in zip(leaves, value.values() if is_facts else (value,), strict=True):
+                item = showable(item)
+                setattr(leaf, _VALUE_FIELDS[type(item)], item)
+            encoded += event.SerializeToString()
+        return encoded
+
+    def _make(self, shape: str | tuple[str, ...]) -> tuple[Any, list[Any]]:
+        event = Event()
+        if isinstance(shape, str):
+            leaves = [event.debug_annotations.add(name=shape)]
         else:
-            value = showable(value)
-            setattr(annotation, _VALUE_FIELDS[type(value)], value)
+            entries = event.debug_annotations.add(name=FACTS).dict_entries
+            leaves = [entries.add(name=name) for name in shape]
+        self._messages[shape] = event, leaves
+        return event, leaves

@@ -50,11 +50,11 @@ def group_starts(ordered: Array) -> Array:
 
 def renumber(values: Array, limit: int) -> tuple[Array, Array]:
     """`numpy.unique` with its inverse, without a sort, for values below `limit`."""
-    numbers = np.zeros(limit, np.intp)
-    numbers[values] = 1
-    used = np.flatnonzero(numbers)
+    present = np.zeros(limit, bool)
+    present[values] = True
+    used, numbers = np.flatnonzero(present), np.empty(limit, np.intp)
     numbers[used] = np.arange(len(used))
-    return used, numbers[values]
+    return used, numbers.take(values)
 
 
 def distinct_pairs(first: Array, second: Array) -> tuple[Array, Array, Array]:

@@ -6,13 +6,17 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from .arrays import Array
 from .batch import Batch
 
 
 def by_start(batch: Batch) -> Batch:
-    if (batch.start[1:] > batch.start[:-1]).all():
+    if _rises(batch.start):
         return batch
-    return batch.take(np.lexsort((-batch.end, batch.start)))
+    order = np.argsort(batch.start, kind="stable")  # quick, since they are nearly in order
+    return batch.take(
+        order if _rises(batch.start[order]) else np.lexsort((-batch.end, batch.start))
+    )
 
 
 def merge_by_start(batches: Iterable[tuple[Batch, int]]) -> Iterator[Batch]:
@@ -23,6 +27,10 @@ def merge_by_start(batches: Iterable[tuple[Batch, int]]) -> Iterator[Batch]:
         ready, waiting = _split(waiting, complete_until)
         if ready:
             yield ready[0] if len(ready) == 1 else by_start(Batch.join(ready))
+
+
+def _rises(times: Array) -> bool:
+    return bool((times[1:] > times[:-1]).all())
 
 
 def _split(batches: list[Batch], time: int) -> tuple[list[Batch], list[Batch]]:

@@ -126,7 +126,9 @@ class Survey:
     def _note_contents(self, block: Block, writers: Array) -> None:
         kind = block.kind
         named = (kind >= Kind.BEGIN) & (kind <= Kind.OPEN)
-        self.has_flows = self.has_flows or bool((block.slots["flags"] & Flag.FLOW)[named].any())
+        self.has_flows = self.has_flows or bool(
+            (named & (block.slots["flags"] & Flag.FLOW != 0)).any()
+        )
         self.has_tasks = self.has_tasks or bool((named & (block.scope == Scope.TASK)).any())
         self.has_gpu = self.has_gpu or bool((named & (block.scope == Scope.GPU)).any())
         shared = np.flatnonzero(named & (kind <= Kind.END) & (block.scope == Scope.SHARED))
