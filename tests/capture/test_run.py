@@ -128,6 +128,12 @@ def test_a_killed_command(programs, c_program):
     assert r"still open: nvtx.stuck\x1b" in done.stderr
 
 
+def test_an_interrupted_command_interrupts_the_shell_too(programs, c_program):
+    program = c_program("signal(SIGINT, SIG_DFL); raise(SIGINT);")
+    done = programs.tracekit("run", "--", *program, returncode=-signal.SIGINT)
+    assert "ended by a signal: Interrupt" in done.stderr
+
+
 def test_a_ring_that_wrapped(programs, c_program):
     program = c_program('for (int i = 0; i < 20000; i++) nvtxMarkA("a");')
     done = programs.tracekit("run", "--size", "128KiB", "--", *program)

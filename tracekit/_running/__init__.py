@@ -25,7 +25,7 @@ def run(command: Sequence[str], options: Mapping[str, str]) -> int:
     from .summary import summarise
 
     _say(summarise(ring, environment, started_ns, exit_code))
-    return exit_code if exit_code >= 0 else 128 - exit_code
+    return child.exit_status(exit_code)
 
 
 def run_if_plain(arguments: Sequence[str]) -> int | None:

@@ -55,6 +55,15 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
                 return os.waitstatus_to_exitcode(ended[1])
 
 
+def exit_status(exit_code: int) -> int:
+    """As a shell reports it. But a shell leaves a loop only if Ctrl-C killed its own child."""
+    if exit_code == -signal.SIGINT:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        signal.raise_signal(signal.SIGINT)
+    return exit_code if exit_code >= 0 else 128 - exit_code
+
+
 def _is_news_to(child: int, received: signal.struct_siginfo) -> bool:
     """A second Ctrl-C means "stop now" to many programs, so none may arrive twice."""
     if received.si_code != _SI_KERNEL:

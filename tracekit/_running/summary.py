@@ -30,7 +30,7 @@ def summarise(
 
 
 def _describe(ring: str, run: str, started_ns: int, was_killed: bool) -> list[str]:
-    nothing = "nothing was recorded: the command made no tracekit call and emitted no NVTX"
+    nothing = f"nothing was recorded: no tracekit call or NVTX event reached {ring}"
     if not os.path.isfile(ring) or not os.path.getsize(ring):
         return [nothing]
     file = TraceFile(ring)
