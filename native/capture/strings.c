@@ -3,18 +3,6 @@
 
 enum { HIGH_SURROGATE = 0xD800, LOW_SURROGATE = 0xDC00, SURROGATE_MASK = 0x3FF };
 
-/* The C library's conversions follow the locale, which is the program's. */
-static size_t encode(char *out, uint32_t code) {
-    static const uint8_t lead[] = {0, 0, 0xC0, 0xE0, 0xF0};
-    if (code > 0x10FFFF || (code >= HIGH_SURROGATE && code <= LOW_SURROGATE + SURROGATE_MASK))
-        code = '?';
-    size_t size = code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
-    for (size_t at = size - 1; at > 0; at--, code >>= 6)
-        out[at] = (char)(0x80 | (code & 0x3F));
-    out[0] = (char)(lead[size] | code);
-    return size;
-}
-
 struct text text_from_units(const char *units, size_t unit_size, size_t count,
                             struct text_buffer *buffer) {
     if (unit_size == 1) return (struct text){units, strnlen(units, MIN_OF(count, TEXT_BYTES))};
@@ -29,7 +17,7 @@ struct text text_from_units(const char *units, size_t unit_size, size_t count,
                 at++;
             }
         }
-        size += encode(buffer->bytes + size, code);
+        size += text_encode_character(buffer->bytes + size, code);
     }
     return (struct text){buffer->bytes, MIN_OF(size, TEXT_BYTES)};
 }

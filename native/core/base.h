@@ -100,6 +100,20 @@ INLINE void text_copy(char *out, struct text text) {
     }
 }
 
+/* Writes up to four bytes of UTF-8, whatever the locale. What is no character becomes U+FFFD. */
+static inline size_t text_encode_character(char *out, uint32_t code) {
+    if (code < 0x80) {
+        *out = (char)code;
+        return 1;
+    }
+    if (code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) code = 0xFFFD;
+    size_t size = code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+    for (size_t i = size - 1; i > 0; i--, code >>= 6)
+        out[i] = (char)(0x80 | (code & 0x3F));
+    out[0] = (char)(0xFF00U >> size | code);
+    return size;
+}
+
 /* FNV-1a, which the format fixes for flows and ids given as strings. */
 #define TEXT_ID_START 0xCBF29CE484222325ULL
 INLINE uint64_t text_id_extend(uint64_t id, struct text text) {

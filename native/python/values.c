@@ -1,25 +1,12 @@
 /* Python's strings, numbers and payloads as the core's. None of this raises or runs Python code. */
 #include "module.h"
 
-static size_t encode_character(char *out, Py_UCS4 code) {
-    if (code < 0x80) {
-        *out = (char)code;
-        return 1;
-    }
-    if (Py_UNICODE_IS_SURROGATE(code)) code = 0xFFFD;
-    size_t size = code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
-    for (size_t i = size - 1; i > 0; i--, code >>= 6)
-        out[i] = (char)(0x80 | (code & 0x3F));
-    out[0] = (char)(0xFF00U >> size | code);
-    return size;
-}
-
 /* Python's own encoder would allocate, read all of a long string, and refuse surrogates. */
 static struct text encode_from(PyObject *string, Py_ssize_t *index, struct text_buffer *buffer) {
     size_t size = 0;
     Py_ssize_t length = PyUnicode_GetLength(string);
     for (; *index < length && size <= TK_NAME_BYTES; ++*index)
-        size += encode_character(buffer->bytes + size, PyUnicode_READ_CHAR(string, *index));
+        size += text_encode_character(buffer->bytes + size, PyUnicode_READ_CHAR(string, *index));
     return (struct text){buffer->bytes, size};
 }
 

@@ -113,7 +113,7 @@ def test_invalid_and_long_text(capture, c_program):
     marks = list(capture(program).marks())
     assert [(mark.name, mark.truncated) for mark in marks] == [
         ("bad \ufffd\ufffd", False),
-        ("a???😀", False),
+        ("a\ufffd\ufffd\ufffd😀", False),
         ("é" * 128, True),
         ("€" * 85, True),
         ("é" * 128, True),
