@@ -8,10 +8,12 @@ import sys
 
 import pytest
 from support.programs import hear, tell
+from support.synthetic import Ring
 
 import tracekit
 from tracekit.reading import Event, Mark, Sample, Span, Trace, TraceError
 from tracekit.reading import trace as trace_module
+from tracekit.reading.format import Scope
 
 
 def start_of(event):
@@ -141,3 +143,19 @@ def test_the_command_starts_without_the_heavy_packages():
     code = "import sys, tracekit.cli; tracekit.cli.build_app(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd="/", text=True).split()
     assert not {"numpy", "msgspec", "pyarrow", "perfetto", "http.server"} & set(loaded)
+
+
+def test_a_range_that_outlives_its_parent_keeps_the_flow(tmp_path, monkeypatch):
+    monkeypatch.setattr(trace_module, "BLOCK_BYTES", 4096)
+    ring = Ring()
+    process = ring.process()
+    main, collector = process.thread(), process.thread(101)
+    main.range("frame", 10, 20, flow=5)
+    for time in range(30, 900):
+        main.mark("filler", time)
+    main.end("upload", 12, 950, scope=Scope.ASYNC)
+    collector.end("kernel", 14, 15, scope=Scope.GPU, gpu=(0, 7, 940, 960), began_on=main.tid)
+    trace = tracekit.read(ring.write(tmp_path / "trace.bin"))
+    assert [(s.name, s.flow) for s in trace.spans()] == [("frame", 5), ("upload", 5), ("kernel", 5)]
+    late = trace.select(start_ns=945, flow=5)
+    assert [span.name for span in late.spans()] == ["upload", "kernel"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import format
 from .arrays import Array, group_starts
-from .chunks import SLOT, STATE, checksums, chunk_sizes
+from .chunks import SLOT, STATE, Block, checksums, chunk_sizes, digests
 from .files import TraceError, TraceFile
 
 BLOCK_BYTES = 1 << 20
@@ -67,6 +67,14 @@ class Source:
         sizes = np.diff(firsts, append=len(offsets)) * self.chunk_size
         runs = zip(offsets[firsts].tolist(), sizes.tolist(), strict=True)
         return b"".join([self.file.read(offset, size).ljust(size, b"\0") for offset, size in runs])
+
+    def read_again(self, chunks: Array) -> Block:
+        """Chunks as the survey listed them: no longer, and empty if they have been replaced."""
+        buffer = self.read(chunks["place"])
+        tickets = np.frombuffer(buffer, "<u8")[3 :: self.chunk_size // 8]
+        limits = np.where(tickets == chunks["ticket"], chunks["slots"], 0)
+        sound = (digests(buffer, self.chunk_size) == chunks["digest"]) & (chunks["damaged"] == 0)
+        return Block(buffer, self.chunk_size, limits, sound=bool(sound.all()))
 
     def shows_use(self, place: int, ticket: int) -> bool:
         """Whether a chunk with no valid first slot may have held events under this ticket."""

@@ -10,14 +10,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from . import format, shared_ranges
-from .arrays import Array, group_starts, is_among
+from . import format
+from .arrays import Array, find, group_starts
 from .batch import Batch
 from .chunks import END_OF_TIME, SLOT, Block, chunk_sizes, digests, is_event
 from .format import Flag, Kind, Scope
 from .labels import Counter, Labels
 from .open_ranges import OpenRanges
 from .rings import Ring
+from .shared_ranges import SLOT_BITS, SharedRanges, places_of, shared_records
 from .sources import Source
 from .threads import Threads
 
@@ -25,6 +26,7 @@ Progress = Callable[[int, int], None]
 
 CHUNK = np.dtype(
     [
+        ("number", np.int64),  # counts the chunks of all files, copies too
         ("source", np.int32),
         ("ring", np.int32),
         ("place", np.int64),
@@ -53,7 +55,7 @@ class Survey:
         self.has_flows = self.has_tasks = self.has_gpu = False
         self._stops: dict[int, list[int]] = {}
         self._open = OpenRanges(self.threads)
-        self._shared: list[tuple[Batch, Array]] = []
+        self.shared_ranges = SharedRanges()
         self._chunk_count = 0
 
         tables = [np.zeros(0, CHUNK)]
@@ -75,12 +77,14 @@ class Survey:
                 done += source.file.size
         every = np.concatenate(tables)
         best = _best_copies(every)
+        every["number"] = np.arange(len(every))
+        shared_begins = self.shared_ranges.pair(every, best)
         self.chunks = every[best]
         for number, ring in enumerate(self.rings):
             ring.finish(self.chunks[self.chunks["ring"] == number])
         for chunk in self.chunks[self.chunks["damaged"] > 0]:
             self.rings[chunk["ring"]].doubt(sources[chunk["source"]], chunk, self.threads)
-        self._finish_ranges(every, best)
+        self._find_open_ranges(every, shared_begins)
 
     def _scan(self, source: Source, places: Array) -> Array:
         buffer = source.read(places)
@@ -97,7 +101,9 @@ class Survey:
         writers = self.threads.writers(block, source.boot_id)
         self._open.add(block, writers, self._chunk_count)
         self._note_activity(block, writers)
-        self._note_contents(block, writers)
+        self._note_contents(block)
+        numbers = self._chunk_count + np.arange(len(block.tickets))
+        self.shared_ranges.add(block, numbers, source.boot_id)
         table = _describe_chunks(block, source, places[used])
         table["digest"] = digests(buffer, source.chunk_size)
         table["thread"] = np.where(
@@ -123,7 +129,7 @@ class Survey:
             number = self.threads.threads[writers[stop]].process.index
             self._stops.setdefault(number, []).append(int(block.time[stop]))
 
-    def _note_contents(self, block: Block, writers: Array) -> None:
+    def _note_contents(self, block: Block) -> None:
         kind = block.kind
         named = (kind >= Kind.BEGIN) & (kind <= Kind.OPEN)
         self.has_flows = self.has_flows or bool(
@@ -131,35 +137,36 @@ class Survey:
         )
         self.has_tasks = self.has_tasks or bool((named & (block.scope == Scope.TASK)).any())
         self.has_gpu = self.has_gpu or bool((named & (block.scope == Scope.GPU)).any())
-        shared = np.flatnonzero(named & (kind <= Kind.END) & (block.scope == Scope.SHARED))
-        if len(shared):
-            batch = Batch.read(block, shared, self.threads, writers)
-            self._shared.append((batch, self._chunk_count + shared // block.chunk_slots))
         if not self.counters.keys() >= set(block.c[block.where(Kind.COUNTER)].tolist()):
             labels, _ = Labels.read(block, block.where(Kind.SAMPLE))
             self.counters.update(zip(labels.key.tolist(), labels.counter.tolist(), strict=True))
 
-    def _finish_ranges(self, every: Array, best: Array) -> None:
-        """Sets `open_ranges` and `shared_ranges`, which no single record describes."""
+    def _find_open_ranges(self, every: Array, shared_begins: Array) -> None:
         horizon = np.array([ring.horizon for ring in self.rings], np.int64)[every["ring"]]
         opened, opened_chunks = self._open.finish(every["owned"], horizon)
-
-        shared = Batch.join([batch for batch, _ in self._shared])
-        chunks = np.concatenate([np.zeros(0, np.int64), *(each for _, each in self._shared)])
-        once = is_among(chunks, best)
-        shared, chunks = shared.take(once), chunks[once]
-        whole, begun = shared_ranges.pair(shared)
-        # Another process may have ended it, so here an owned chunk proves nothing.
-        begun = begun[shared.start[begun] > horizon[chunks[begun]]]
-
-        opened = Batch.join([opened, shared.take(begun)])
-        rings = every["ring"][np.concatenate([opened_chunks, chunks[begun]])]
+        # Another process may have ended a shared range, so here an owned chunk proves nothing.
+        is_recent = shared_begins["time"] > horizon[shared_begins["place"] >> SLOT_BITS]
+        places = np.sort(shared_begins["place"][is_recent])
+        shared = [
+            (self._read_begins(every[number], places), number)
+            for number in dict.fromkeys((places >> SLOT_BITS).tolist())
+        ]
+        opened = Batch.join([opened, *(batch for batch, _ in shared)])
+        chunks = [opened_chunks, *(np.full(len(batch), number) for batch, number in shared)]
+        rings = every["ring"][np.concatenate(chunks)]
         certain = np.ones(len(opened), bool)
         for number, ring in enumerate(self.rings):
             certain &= (rings != number) | ~ring.may_have_lost_end(opened, self.threads)
         self.open_ranges = self._extend(opened.take(certain))
-        self.shared_ranges = whole
-        del self._open, self._shared
+        del self._open
+
+    def _read_begins(self, chunk: np.void, places: Array) -> Batch:
+        """The shared BEGINs of one chunk that are among these sorted places."""
+        source = self.sources[chunk["source"]]
+        block = source.read_again(np.array([chunk]))
+        records = shared_records(block, Kind.BEGIN)
+        records = records[find(places, places_of(block, records, np.array([chunk["number"]])))[1]]
+        return Batch.read(block, records, self.threads, self.threads.writers(block, source.boot_id))
 
     def _extend(self, ranges: Batch) -> Batch:
         """Makes open ranges last until their process's next STOP, or all that is known of it."""

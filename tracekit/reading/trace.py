@@ -11,12 +11,13 @@ import numpy as np
 from . import format
 from .arrays import Array, group_starts
 from .batch import Batch
-from .chunks import END_OF_TIME, Block, digests, is_event
+from .chunks import END_OF_TIME, is_event
 from .events import Event, Mark, Sample, Span, to_events, to_marks, to_samples, to_spans
 from .files import TraceError, TraceFile
 from .format import Flag, Kind, Scope
 from .nesting import FlowOwners, begin_times
 from .ordering import by_start, merge_by_start
+from .shared_ranges import places_of, shared_records
 from .sources import BLOCK_BYTES, Source
 from .survey import Progress, Survey
 
@@ -168,8 +169,6 @@ class Trace:
             process.stopped_ns = process.stopped_ns and process.stopped_ns + shift
         # An open range is hidden by a reset only if it was left behind before it.
         self._open_ranges = self._placed(survey.open_ranges, 0)
-        cutoff = min(ring.cutoff for ring in survey.rings)
-        self._shared_ranges = self._placed(survey.shared_ranges, cutoff)
         chunks = survey.chunks
         cutoffs = np.array([ring.cutoff for ring in survey.rings], np.int64)[chunks["ring"]]
         chunks = chunks[(chunks["first"] <= chunks["last"]) & (chunks["last"] >= cutoffs)]
@@ -179,8 +178,7 @@ class Trace:
 
     def _measure(self) -> None:
         survey = self._survey
-        others = Batch.join([self._open_ranges, self._shared_ranges])
-        start = int(begin_times(others).min(initial=_NEVER))
+        start = int(begin_times(self._open_ranges).min(initial=_NEVER))
         chunks = self._chunks[np.argsort(self._chunks["first"])]
         if self._hidden.any() or any(ring.cutoff for ring in survey.rings):
             for batch, complete_until in self._read(self._chunks_in_window(), True, None):
@@ -197,7 +195,7 @@ class Trace:
             start = max(newest, default=_clamp(self.files[0].header.created))
         self.start_ns = start
         self.newest_ns = max(*newest, int(chunks["last"].max(initial=start)), start)
-        self.end_ns = int(others.end.max(initial=self.newest_ns))
+        self.end_ns = int(self._open_ranges.end.max(initial=self.newest_ns))
         gaps = [
             ring.complete_from + shift
             for ring, shift in zip(survey.rings, self._ring_shifts.tolist(), strict=True)
@@ -235,8 +233,7 @@ class Trace:
         if ordered:
             rows = rows[np.argsort(self._chunks["first"][rows], kind="stable")]
         firsts = [*self._chunks["first"][rows].tolist(), _NEVER]
-        others = [self._open_ranges, self._shared_ranges] if kind in (None, Kind.END) else []
-        yield Batch.join(others), firsts[0]
+        yield self._open_ranges.compact() if kind in (None, Kind.END) else Batch.empty(), firsts[0]
         largest = max(source.chunk_size for source in self._survey.sources)
         step = BLOCK_BYTES // largest
         for done in range(0, len(rows), step):
@@ -251,11 +248,7 @@ class Trace:
     def _read_chunks(self, rows: Array, kind: int | None) -> Batch:
         survey, chunks = self._survey, self._chunks[rows]
         source = survey.sources[chunks["source"][0]]
-        buffer = source.read(chunks["place"])
-        tickets = np.frombuffer(buffer, "<u8")[3 :: source.chunk_size // 8]
-        limits = np.where(tickets == chunks["ticket"], chunks["slots"], 0)
-        sound = (digests(buffer, source.chunk_size) == chunks["digest"]) & (chunks["damaged"] == 0)
-        block = Block(buffer, source.chunk_size, limits, sound=bool(sound.all()))
+        block = source.read_again(chunks)
         for row in np.flatnonzero(block.lengths < chunks["slots"]).tolist():
             # A writer has joined the ring, or the file has been cut, since it was surveyed.
             if int(rows[row]) not in self._vanished:
@@ -266,6 +259,10 @@ class Trace:
         wanted &= (block.scope != Scope.SHARED) | (block.kind != Kind.END)
         writers = survey.threads.writers(block, source.boot_id)
         batch = Batch.read(block, np.flatnonzero(wanted), survey.threads, writers)
+        if kind in (None, Kind.END) and len(begins := shared_records(block, Kind.BEGIN)):
+            shared = Batch.read(block, begins, survey.threads, writers)
+            places = places_of(block, begins, chunks["number"])
+            batch = Batch.join([batch, survey.shared_ranges.close(shared, places)])
         return self._placed(batch, survey.rings[chunks["ring"][0]].cutoff)
 
     def _placed(self, batch: Batch, cutoff: int) -> Batch:
