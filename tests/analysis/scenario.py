@@ -1,4 +1,4 @@
-"""usage: scenario.py KIND SEED    Runs a small pipeline in which some frames are made slow.
+"""usage: scenario.py KIND SEED [SECONDS]    Runs a small pipeline in which some frames are made slow.
 
 The seed decides the pipeline's shape, where the fault lies, its size and the frames that it hits.
 The program prints what `tracekit why FILE frame` should find. The GPU is tests/cuda's simulator.
@@ -122,5 +122,7 @@ class Pipeline:
 
 if __name__ == "__main__":
     pipeline = Pipeline(sys.argv[1], int(sys.argv[2]))
+    if sys.argv[3:]:
+        pipeline.extra = float(sys.argv[3])
     pipeline.run()
     print(json.dumps(pipeline.truth()))

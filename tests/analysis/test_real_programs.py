@@ -16,7 +16,7 @@ SCENARIO = Path(__file__).with_name("scenario.py")
 
 
 def check_scenario(programs, kind):
-    truth = programs.ask([sys.executable, SCENARIO, kind, 1], TRACEKIT_PROBES="gc")
+    truth = programs.ask([sys.executable, SCENARIO, kind, 1, 0.03], TRACEKIT_PROBES="gc")
     found = [
         cause["excess_ns"] + cause["typical_ns"]
         for flow in truth["slow"]

@@ -279,6 +279,17 @@ def test_noise_alone_blames_nothing(service, spread):
     assert service.why("--slowest", "7")["slow_count"] == 7
 
 
+@pytest.mark.parametrize(
+    ("delay", "places", "is_blamed"), [(4, "abcd", False), (4, "aaad", True), (15, "abcd", True)]
+)
+def test_small_delays_are_blamed_only_if_they_recur(service, delay, places, is_blamed):
+    for number, extra in service.frames(delay):
+        with service.main.span("frame", 0, 10 + extra):
+            if extra:
+                service.main.range(places[SLOW.index(number)], 1, 1 + extra)
+    assert bool(service.causes()) == is_blamed
+
+
 def test_one_flow_can_be_explained(service):
     for number, extra in service.frames():
         with (

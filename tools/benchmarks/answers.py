@@ -1,6 +1,7 @@
 """stats, why and diff: speed and memory beside Perfetto's importer, and how often they are right.
 
 The importer is Perfetto's WebAssembly build under node, which is what its web UI runs.
+The real runs need an idle machine: on a busy one the scheduler plants larger faults than they do.
 """
 
 import json
@@ -11,12 +12,13 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from harness import Row, Skipped, run_python
 from support import noise
 from support.perfetto_importer import Perfetto
 from support.programs import REPOSITORY
-from support.simulated_gpu import SimulatedPrograms, build_driver
+from support.simulated_gpu import build_driver, driver_variables
 
 TRACEKIT = [sys.executable, "-m", "tracekit"]
 SCENARIO = REPOSITORY / "tests/analysis/scenario.py"
@@ -114,12 +116,12 @@ def measure(command: str, trace: Path) -> tuple[float, float]:
 
 def why_scenarios(folder: Path, first_seed: int = 0) -> Iterator[Row]:
     """GPU faults are planted on the simulated driver."""
-    driver = build_driver(folder / "driver")
+    trace = folder / "scenario.bin"
+    variables = driver_variables(build_driver(folder / "driver")) | {"TRACEKIT_FILE": trace}
 
     def is_wrong(kind: str, seed: int) -> bool:
-        with SimulatedPrograms(folder, driver) as programs:
-            truth = programs.ask([sys.executable, SCENARIO, kind, seed], TRACEKIT_PROBES="gc")
-            answer = json.loads(programs.tracekit("why", programs.file, "frame", "--json").stdout)
+        truth = json_from([sys.executable, SCENARIO, kind, seed], folder, **variables)
+        answer = json_from([*TRACEKIT, "why", trace, "frame", "--json"], folder)
         first = [(cause["kind"], cause["name"]) for cause in answer["causes"][:1]]
         wanted = [(truth["kind"], truth["name"])] if truth["slow"] else []
         if first != wanted:
@@ -131,17 +133,17 @@ def why_scenarios(folder: Path, first_seed: int = 0) -> Iterator[Row]:
 
     seeds = range(first_seed, first_seed + 20)
     misses = sum(is_wrong(KINDS[seed % len(KINDS)], seed) for seed in seeds)
-    yield Row("why, planted cause not first", misses, "scenarios", 20, "runs", 0.05)
+    yield Row("why, planted cause not first", misses, "all", 20, "runs", 0.05)
     blamed = sum(is_wrong("none", seed) for seed in seeds[:10])
-    yield Row("why, blame with nothing planted", blamed, "scenarios", 10, "runs", 0)
+    yield Row("why, blame with nothing planted", blamed, "all", 10, "runs", 0)
 
 
 def diff_on_noise() -> Iterator[Row]:
     for name, settings in (noise.NOISES | THIN_NOISES).items():
         alarms, caught = noise.gate_rates(settings, trials=200)
         most_missed = None if name in THIN_NOISES else 0.1
-        yield Row(f"diff, {name}, false alarms", 100 * alarms, "trials", 100, "%", 0.05)
-        yield Row(f"diff, {name}, missed", 100 * (1 - caught), "trials", 100, "%", most_missed)
+        yield Row(f"diff, {name}, false alarms", 100 * alarms, "all", 100, "%", 0.05)
+        yield Row(f"diff, {name}, missed", 100 * (1 - caught), "all", 100, "%", most_missed)
 
 
 def diff_on_real_runs(folder: Path, pairs: int, runs: int) -> Iterator[Row]:
@@ -151,8 +153,7 @@ def diff_on_real_runs(folder: Path, pairs: int, runs: int) -> Iterator[Row]:
     """
 
     def regressions(new: str) -> set[str]:
-        command = [*TRACEKIT, "diff", "base.bin", new, "--fail-over", "10%", "--json"]
-        rows = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE).stdout)
+        rows = json_from([*TRACEKIT, "diff", "base.bin", new, "--fail-over=10%", "--json"], folder)
         return {row["name"] for row in rows["ranges"] if row["verdict"] == "regression"}
 
     alarms = missed = 0
@@ -165,5 +166,13 @@ def diff_on_real_runs(folder: Path, pairs: int, runs: int) -> Iterator[Row]:
         alarms += bool(regressions("same.bin"))
         missed += "score" not in regressions("worse.bin")
     what = f"diff, real runs, {runs} a side"
-    yield Row(f"{what}, false alarms", alarms, "of", pairs, "pairs", 0.05)
-    yield Row(f"{what}, missed", missed, "of", pairs, "pairs", 0.1)
+    yield Row(f"{what}, false alarms", alarms, "all", pairs, "pairs", 0.05)
+    yield Row(f"{what}, missed", missed, "all", pairs, "pairs", 0.1)
+
+
+def json_from(command: list[object], folder: Path, **variables: object) -> Any:
+    """What a command prints, whatever its exit code."""
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    arguments = list(map(str, command))
+    done = subprocess.run(arguments, cwd=folder, env=environment, stdout=subprocess.PIPE)
+    return json.loads(done.stdout)

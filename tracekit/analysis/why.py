@@ -25,6 +25,7 @@ from .table import Ranges
 # Larger sets are compared by a sample, which bounds the time and memory of an answer.
 _MOST_COMPARED, _FEWEST_COMPARED = 1000, 3
 _MOST_MEMBERS = 100_000
+_TIME_SLICES_NS = 10**7  # what a thread may lose when the scheduler runs others
 
 
 class Instance(msgspec.Struct, kw_only=True):
@@ -112,6 +113,10 @@ def explain(
     if not causes or (on_trial and not causes[0].payloads):
         return nothing
 
+    is_wanted = slowest is not None or flow is not None or ranges.has(Flag.OVERRUN)[slow].any()
+    if not is_wanted and _is_hiccup(causes[0], int(durations.max()), comparison.typical_ns):
+        return nothing
+
     why.slow_count, why.compared, why.causes = len(slow), len(compared.rows), causes
     why.slow_ns, why.typical_ns = comparison.slow_ns, comparison.typical_ns
     why.excess_ns = comparison.slow_ns - comparison.typical_ns
@@ -148,6 +153,13 @@ def _choose_slow(
         count = slowest if isinstance(slowest, int) else math.ceil(slowest * len(rows))
         return slowness.slowest(durations, min(count, len(rows) // 2))
     return slowness.outliers(durations, (ranges.flags[rows] & Flag.OVERRUN).astype(bool))
+
+
+def _is_hiccup(main: Cause, worst_ns: int, typical_ns: int) -> bool:
+    """Whether a busy machine explains it as well: small delays, in a new place each time."""
+    recurs = main.instances >= (3 if main.share >= 0.25 else 10)
+    is_small = worst_ns < min(3 * typical_ns, typical_ns + _TIME_SLICES_NS)
+    return is_small and not recurs and not main.payloads
 
 
 def _sample(ranges: Ranges, rows: Array) -> Sample:
