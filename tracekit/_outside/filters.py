@@ -49,6 +49,13 @@ def channels(description: Mapping[str, str]) -> set[str] | None:
     return {*built_in_channels(), *items(description.get("channels", ""))}
 
 
+def unmatched(description: Mapping[str, str], adjustment: str) -> list[str]:
+    """The names in a process's filter, as adjusted, that none of its channels has."""
+    if made := channels(description):
+        return sorted(levels(description, adjustment).keys() - made - {"all"})
+    return items(description.get("unmatched", ""))
+
+
 @cache
 def built_in_channels() -> list[str]:
     names = map(lib.tk_channel_name, range(lib.TK_CHANNEL_RUNTIME + 1))

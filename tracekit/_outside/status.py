@@ -124,8 +124,6 @@ def _is_open(span: Span, process: Process) -> bool:
 
 
 def _describe(process: Process) -> ProcessStatus:
-    levels = filters.levels(process.description, process.adjustment)
-    channels = filters.channels(process.description)
     return ProcessStatus(
         id=f"{process.id:016x}",
         pid=process.pid,
@@ -135,11 +133,9 @@ def _describe(process: Process) -> ProcessStatus:
         started_ns=process.started_ns,
         last_seen_ns=process.last_seen_ns,
         backends=filters.items(process.description.get("backends", "")),
-        filter=levels,
+        filter=filters.levels(process.description, process.adjustment),
         adjustment=process.adjustment,
-        unmatched=sorted(levels.keys() - channels - {"all"})
-        if channels
-        else filters.items(process.description.get("unmatched", "")),
+        unmatched=filters.unmatched(process.description, process.adjustment),
         lost=process.losses,
     )
 
