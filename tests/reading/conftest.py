@@ -18,7 +18,7 @@ def frames(count):
 async def request(number):
     with span(A, "request", flow=f"r{number}"):
         await asyncio.sleep(0)
-        async_begin(B, "handover", id=number, shared=True, flow=f"r{number}")
+        async_begin(B, "handover", id=number, shared=True)
 async def requests():
     await asyncio.gather(*map(request, range(30)))
 begin(A, "serve")

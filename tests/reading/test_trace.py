@@ -13,7 +13,7 @@ from support.synthetic import Ring
 import tracekit
 from tracekit.reading import Event, Mark, Sample, Span, Trace, TraceError
 from tracekit.reading import trace as trace_module
-from tracekit.reading.format import Scope
+from tracekit.reading.format import Scope, hash_text
 
 
 def start_of(event):
@@ -49,7 +49,9 @@ def test_children_take_their_parent_s_flow(busy):
             frame = span
         elif span.name == "upload" or span.name.startswith("step"):
             assert span.flow == frame.flow == frame.payload["n"]
-        elif span.name not in ("request", "handover"):
+        elif span.name == "handover":
+            assert span.flow == hash_text(f"r{span.id}")
+        elif span.name != "request":
             assert span.flow is None
     assert all(mark.flow == round(mark.payload * 3) for mark in busy.marks())
 

@@ -84,11 +84,13 @@ def summary(export: Export, trace: Trace) -> str:
 
 def _unmatched_filter_entries(trace: Trace) -> list[str]:
     """Processes share a filter, so an entry is idle only if none of them made its channel."""
-    unmatched, made = (
-        {name for each in trace.processes for name in each.description.get(key, "").split(",")}
-        for key in ("unmatched", "channels")
-    )
-    return sorted(unmatched - made - {""})
+    from tracekit._outside import filters
+
+    unmatched, made = set(), set()
+    for process in trace.processes:
+        unmatched.update(filters.unmatched(process.description, process.adjustment))
+        made.update(filters.items(process.description.get("channels", "")))
+    return sorted(unmatched - made)
 
 
 def _choose_format(name: str | None, output: str | None) -> Format:

@@ -23,13 +23,15 @@ def default_output(path: str, suffix: str) -> str:
 
 def is_standard_output(path: str) -> bool:
     with suppress(OSError, ValueError):
-        return path == "-" or os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))
+        return path == "-" or os.path.samestat(os.stat(path), os.fstat(1))
     return False
 
 
 def check_output(path: str, inputs: Sequence[str], *, may_replace_trace: bool = False) -> None:
     """Refuses a path that is a folder, one of the inputs, or a trace file."""
     if path == "-":
+        if sys.stdout is None:
+            raise UserError("standard output is closed; name a file with -o")
         return
     if not path:
         raise UsageError("the output's name is empty")

@@ -122,7 +122,8 @@ class TraceFile:
         overwritten meanwhile.
         """
         try:
-            if self.size <= _LARGEST_COPY_IN_MEMORY:
+            # A container may have no writable folder, and conda's Pythons have no memfd_create.
+            if self.size <= _LARGEST_COPY_IN_MEMORY and hasattr(os, "memfd_create"):
                 copy = os.memfd_create("tracekit")
             else:
                 with tempfile.TemporaryFile() as file:

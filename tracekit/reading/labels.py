@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -83,7 +84,7 @@ class Labels:
         ]
         table = cls(
             keys,
-            objects([text[0] for text in texts]),
+            objects([sys.intern(text[0]) for text in texts]),
             objects([text[2] for text in texts]),
             np.full(len(keys), None),
         )

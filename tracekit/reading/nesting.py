@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
-from .arrays import Array, find
+from .arrays import Array, group_starts
 from .batch import INHERITED_FLOW, Batch
 from .format import Flag, Kind, Scope
 
@@ -39,13 +41,10 @@ class Intervals:
 
     def __init__(self, stack: Array, start: Array, end: Array) -> None:
         self._order = np.lexsort((-end, start, stack))
-        stack, start, self._end = stack[self._order], start[self._order], end[self._order]
-        self._stacks, self._stack = np.unique(stack, return_inverse=True)
-        self._starts = np.sort(start)
-        self._positions = self._position(self._stack, start)
+        self._stack, self._start, self._end = (each[self._order] for each in (stack, start, end))
         # The nearest earlier interval of its stack that lasts at least as long, or -1.
         self._outer = np.arange(len(stack)) - 1
-        self._outer[1:][stack[1:] != stack[:-1]] = -1
+        self._outer[1:][self._stack[1:] != self._stack[:-1]] = -1
         self._climb(self._outer, self._end)
 
     def parents(self) -> Array:
@@ -58,16 +57,17 @@ class Intervals:
         """For each of some other intervals, the innermost of these that encloses it, or -1."""
         if not len(self._order):
             return np.full(len(stack), -1)
-        numbers, known = find(self._stacks, stack)
-        found = np.searchsorted(self._positions, self._position(numbers, start), "right") - 1
-        found[~known | (self._stack[found] != numbers)] = -1
+        stacks, starts, positions = self._index
+        wanted = _positions(stacks, starts, stack, start)
+        found = np.searchsorted(positions, wanted, "right") - 1
+        found[self._stack[found] != stack] = -1
         self._climb(found, end)
         return self._original(found)
 
-    def _position(self, stack: Array, start: Array) -> Array:
-        rank = np.searchsorted(self._starts, start, "right")
-        position: Array = stack * (len(self._starts) + 1) + rank
-        return position
+    @cached_property
+    def _index(self) -> tuple[Array, Array, Array]:
+        stacks, starts = self._stack[group_starts(self._stack)], np.sort(self._start)
+        return stacks, starts, _positions(stacks, starts, self._stack, self._start)
 
     def _climb(self, found: Array, end: Array) -> None:
         rows = np.flatnonzero(found >= 0)
@@ -77,6 +77,13 @@ class Intervals:
 
     def _original(self, found: Array) -> Array:
         return np.where(found >= 0, self._order[found], -1)
+
+
+def _positions(stacks: Array, starts: Array, stack: Array, start: Array) -> Array:
+    """One number that sorts like stack and start together, made from their ranks."""
+    ranks: Array = np.searchsorted(stacks, stack) * (len(starts) + 1)
+    ranks += np.searchsorted(starts, start, "right")
+    return ranks
 
 
 class FlowOwners:
