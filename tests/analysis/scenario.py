@@ -1,4 +1,4 @@
-"""usage: scenario.py KIND SEED [SECONDS]    Runs a small pipeline in which some frames are made slow.
+"""usage: scenario.py KIND SEED [SECONDS]    Runs a small pipeline with some slow frames.
 
 The seed decides the pipeline's shape, where the fault lies, its size and the frames that it hits.
 The program prints what `tracekit why FILE frame` should find. The GPU is tests/cuda's simulator.

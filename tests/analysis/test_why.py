@@ -110,7 +110,7 @@ def test_a_collection_on_any_thread(service, thread):
             if extra:
                 getattr(service, thread).gc(2, 22)
     assert service.causes() == [("gc", "gc", 20)]
-    assert f"garbage collection (generation 2) on thread {thread}" in service.text()
+    assert f"the worst: generation 2, on thread {thread}" in service.text()
 
 
 def test_a_collection_counts_only_in_the_process_that_has_the_frame(service):
@@ -299,6 +299,7 @@ def test_one_flow_can_be_explained(service):
             service.main.range("lock", 1, 2 + (number == 9))
     assert service.causes("--flow", "id-9") == [("longer", "lock", 1)]
     assert service.causes("--flow", "id-10") == []
+    assert "nothing stands out in that flow: 10.0 ms" in service.text("--flow", "id-10")
 
 
 def test_an_overrun_is_slow_however_small(service):
@@ -385,6 +386,7 @@ def test_names_as_people_type_them(service):
         assert service.why(name=text)["name"] == "Model.forward"
     assert service.why(name="control.step")["channel"] == "control"
     for arguments, message in (
+        ([], "a range's name"),
         (["step"], "control.step, planning.step; give it as channel.name"),
         (["forwrad"], "nearest are: default.Model.forward"),
         (["control.step", "--gpu"], "not a GPU range"),

@@ -165,7 +165,9 @@ class Comparison:
             self._count_calls(cause, name, instances)
         if cause.excess_ns >= MINOR_SHARE * excess:
             typical = self._typical.tolist()
-            cause.payloads = self._payloads.telling(instances.tolist(), typical, name)
+            lost = spent[instances] * self._weights[instances].astype(float)
+            slow = dict(zip(instances.tolist(), lost.tolist(), strict=True))
+            cause.payloads = self._payloads.telling(slow, typical, name)
             self._locate(cause, number, self._instance[cells[self._extra[cells].argmax()]])
         return cause
 

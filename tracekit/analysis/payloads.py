@@ -54,8 +54,13 @@ class Payloads:
                 values[name, key][number] = value
         self._values = {key: each for key, each in values.items() if not _is_serial(each)}
 
-    def telling(self, slow: Sequence[int], typical: Sequence[int], suspect: int) -> list[Finding]:
-        """The best findings, each key once. Of equals, the instance's and the suspect's lead."""
+    def telling(
+        self, slow: dict[int, float], typical: Sequence[int], suspect: int
+    ) -> list[Finding]:
+        """The best findings, each key once. Of equals, the instance's and the suspect's lead.
+
+        `slow` gives the time that each slow instance lost.
+        """
         if len(typical) < _FEWEST_TYPICAL:
             return []
         scored = []
@@ -64,7 +69,7 @@ class Payloads:
             if 2 * len(values) < len(slow):
                 continue
             sides = [values.get(each) for each in slow], [values.get(each) for each in typical]
-            if found := _by_size(*sides, chance) or _by_value(*sides, chance):
+            if found := _by_size(*sides, list(slow.values()), chance) or _by_value(*sides, chance):
                 separation, slow_value, typical_value = found
                 rank = round(separation, 1), name == self._root_name, name == suspect
                 names = self._names.channel[name], self._names.name[name]
@@ -90,12 +95,18 @@ def _is_serial(values: dict[int, Scalar]) -> bool:
     return len(numbers) == len(values) > 4 and all(a < b for a, b in pairwise(numbers))
 
 
-def _by_size(slow_values: _Values, typical_values: _Values, chance: float) -> _Found:
+def _by_size(
+    slow_values: _Values, typical_values: _Values, lost: Sequence[float], chance: float
+) -> _Found:
     """Whether the slow instances' numbers are higher, or lower, than chance would make them."""
     slow, typical = sorted(_numbers(slow_values)), sorted(_numbers(typical_values))
     if 2 * len(slow) < len(slow_values) or len(typical) < _FEWEST_TYPICAL:
         return None
-    middle, usual = slow[len(slow) // 2], typical[len(typical) // 2]
+    # The value to show is the one at which half of the time had been lost.
+    pairs = zip(slow_values, lost, strict=True)
+    weighed = sorted((number, ns) for value, ns in pairs for number in _numbers([value]))
+    so_far = np.cumsum([ns for _, ns in weighed])
+    middle, usual = slow[int(np.searchsorted(so_far, so_far[-1] / 2))], typical[len(typical) // 2]
     sign = 1 if middle > usual else -1
     ordered = np.sort(sign * np.array(typical, float))
     less = np.searchsorted(ordered, sign * np.array(slow, float))

@@ -146,15 +146,14 @@ def self_times(ranges: Ranges) -> Array:
 def _range_columns(ranges: Ranges, instants: Instants) -> _Columns:
     names, groups, timed = ranges.names, len(ranges.names), ranges.timed
     name = ranges.name[timed]
+    # First, because it needs the most memory and keeps the least.
+    self_ns = sums(name, self_times(ranges)[timed], groups)
 
     def flagged(flag: int) -> Array:
         return np.bincount(ranges.name[ranges.has(flag)], minlength=groups)
 
+    rhythm, queues = _rhythm_columns(ranges), _queue_columns(ranges)
     durations = Distributions(name, (ranges.end - ranges.start)[timed], groups)
-    on_gpu = np.flatnonzero(timed & names.gpu[ranges.name])
-    queues = Distributions(ranges.name[on_gpu], ranges.start[on_gpu] - ranges.begin[on_gpu], groups)
-    queued = queues.count > 0
-    gaps = _gaps(ranges)
     overruns = flagged(Flag.OVERRUN)
     budgets = np.full(groups, None)
     for row in np.flatnonzero(overruns).tolist():
@@ -163,26 +162,39 @@ def _range_columns(ranges: Ranges, instants: Instants) -> _Columns:
         "unfinished": flagged(Flag.UNFINISHED),
         "gpu": names.gpu,
         "total_ns": durations.total,
-        "self_ns": sums(name, self_times(ranges)[timed], groups),
-        "period_ns": (gaps.percentile(50), gaps.count > 0),
-        "jitter_ns": (_whole(gaps.deviation()), gaps.count > 1),
+        "self_ns": self_ns,
+        **rhythm,
         "ambiguous": flagged(Flag.AMBIGUOUS),
         "errors": flagged(Flag.ERROR),
         "overruns": overruns,
         "budget_ns": budgets,
-        "queue_total_ns": (queues.total, queued),
-        "queue_p50_ns": (queues.percentile(50), queued),
-        "queue_p99_ns": (queues.percentile(99), queued),
-        "queue_max_ns": (queues.percentile(100), queued),
+        **queues,
     }
 
 
-def _gaps(ranges: Ranges) -> Distributions:
-    """The times from each begin to the next of its name, on whatever thread."""
+def _rhythm_columns(ranges: Ranges) -> _Columns:
+    """Of the times from each begin to the next of its name, on whatever thread."""
     order = order_by(ranges.name, ranges.begin)
     name = ranges.name[order]
     same = name[1:] == name[:-1]
-    return Distributions(name[1:][same], np.diff(ranges.begin[order])[same], len(ranges.names))
+    gaps = Distributions(name[1:][same], np.diff(ranges.begin[order])[same], len(ranges.names))
+    return {
+        "period_ns": (gaps.percentile(50), gaps.count > 0),
+        "jitter_ns": (_whole(gaps.deviation()), gaps.count > 1),
+    }
+
+
+def _queue_columns(ranges: Ranges) -> _Columns:
+    rows = np.flatnonzero(ranges.timed & ranges.names.gpu[ranges.name])
+    waited = ranges.start[rows] - ranges.begin[rows]
+    queues = Distributions(ranges.name[rows], waited, len(ranges.names))
+    some = queues.count > 0
+    return {
+        "queue_total_ns": (queues.total, some),
+        "queue_p50_ns": (queues.percentile(50), some),
+        "queue_p99_ns": (queues.percentile(99), some),
+        "queue_max_ns": (queues.percentile(100), some),
+    }
 
 
 def _flow_columns(ranges: Ranges, instants: Instants) -> _Columns:

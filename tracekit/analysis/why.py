@@ -25,6 +25,7 @@ from .table import Ranges
 # Larger sets are compared by a sample, which bounds the time and memory of an answer.
 _MOST_COMPARED, _FEWEST_COMPARED = 1000, 3
 _MOST_MEMBERS = 100_000
+_ORDINARY = 0.05  # of the typical duration; shares of a smaller excess are all noise
 _TIME_SLICES_NS = 10**7  # what a thread may lose when the scheduler runs others
 
 
@@ -109,17 +110,18 @@ def explain(
     typical = rows[slowness.typical(durations, is_slow)]
     compared = _sample(ranges, slow)
     comparison = Comparison(ranges, compared, _sample(ranges, typical), slow[:worst])
-    causes = comparison.causes()
+    causes, excess = comparison.causes(), comparison.slow_ns - comparison.typical_ns
+    if flow is not None and excess < _ORDINARY * comparison.typical_ns:
+        why.slow_ns, why.typical_ns = comparison.slow_ns, comparison.typical_ns
+        return nothing
     if not causes or (on_trial and not causes[0].payloads):
         return nothing
-
     is_wanted = slowest is not None or flow is not None or ranges.has(Flag.OVERRUN)[slow].any()
     if not is_wanted and _is_hiccup(causes[0], int(durations.max()), comparison.typical_ns):
         return nothing
 
     why.slow_count, why.compared, why.causes = len(slow), len(compared.rows), causes
-    why.slow_ns, why.typical_ns = comparison.slow_ns, comparison.typical_ns
-    why.excess_ns = comparison.slow_ns - comparison.typical_ns
+    why.slow_ns, why.typical_ns, why.excess_ns = comparison.slow_ns, comparison.typical_ns, excess
     listed = comparison.main_causes(worst)
     why.worst = [
         _instance(ranges, row, f"slow-{number}.json", cause)
@@ -152,7 +154,7 @@ def _choose_slow(
     if slowest is not None:
         count = slowest if isinstance(slowest, int) else math.ceil(slowest * len(rows))
         return slowness.slowest(durations, min(count, len(rows) // 2))
-    return slowness.outliers(durations, (ranges.flags[rows] & Flag.OVERRUN).astype(bool))
+    return slowness.outliers(durations, ranges.has(Flag.OVERRUN)[rows])
 
 
 def _is_hiccup(main: Cause, worst_ns: int, typical_ns: int) -> bool:
@@ -182,7 +184,7 @@ def _sample(ranges: Ranges, rows: Array) -> Sample:
 
 def _longest_unfinished(ranges: Ranges, rows: Array, usual_ns: int) -> Instance | None:
     """A hung instance has no duration to compare, and may be the one that matters."""
-    rows = rows[(ranges.flags[rows] & Flag.UNFINISHED).astype(bool)]
+    rows = rows[ranges.has(Flag.UNFINISHED)[rows]]
     lasted = ranges.end[rows] - ranges.begin[rows]
     if lasted.max(initial=0) <= slowness.SEVERE * usual_ns:
         return None

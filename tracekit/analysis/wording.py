@@ -99,6 +99,9 @@ def headline(why: Why) -> str:
     if why.count < FEWEST_INSTANCES:
         whole = counted(why.count, "whole instance")
         return f"{whole}, and comparing takes at least {FEWEST_INSTANCES}."
+    if not why.causes and why.slow_ns is not None:
+        took, usual = _time(why.slow_ns), _time(why.typical_ns)
+        return f"nothing stands out in that flow: {took} against a typical {usual}."
     if not why.causes:
         usual, most = _time(why.p50_ns), _time(why.max_ns)
         return f"nothing stands out among {why.count:,}: the median is {usual}, the slowest {most}."
@@ -176,11 +179,7 @@ def _cause_lines(cause: Cause, why: Why) -> list[str]:
         "gpu_queue": f"{name} waited in the GPU's queue",
         "gpu_run": f"{name} ran longer on the GPU",
     }[cause.kind]
-    if cause.generation is not None:
-        what += f" (generation {cause.generation})"
-    if cause.kind == "gc":
-        what += f" on thread {cause.thread}"
-    if cause.inside:
+    if cause.inside and cause.kind != "gc":
         what += f", inside {cause.inside}"
     if cause.after:
         what += f", after {cause.after}"
@@ -193,6 +192,10 @@ def _cause_lines(cause: Cause, why: Why) -> list[str]:
     lines = [what, f"in {cause.instances:,} of the {why.slow_count:,}: {size}"]
     if why.slow_count == 1:
         lines[1] = size
+    if cause.kind == "gc":
+        generation = "" if cause.generation is None else f"generation {cause.generation}, "
+        inside = f", inside {cause.inside}" if cause.inside else ""
+        lines.append(f"the worst: {generation}on thread {cause.thread}{inside}")
     if cause.busy_with:
         lines.append(f"thread {cause.thread} was busy with {cause.busy_with}")
     return lines + [_finding(each) for each in cause.payloads]

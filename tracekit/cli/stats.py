@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from tracekit._display import format_duration
+
 from .answers import Patterns, Top, names_checked, omitted_rows, print_lines, row_limit
 from .common import Json, UsageError, print_json, print_table
 from .traces import Channels, Files, From, Last, To, describe_extent, open_trace, progress_bar
@@ -59,6 +61,8 @@ def stats(
         print_table(table.headings, table.rows)
         print()
     extent = describe_extent(trace)
+    if trace.window != (None, None):
+        extent = f"these figures are of {format_duration(result.duration_ns)}; {extent}"
     print_lines(
         [*omitted_rows(result.omitted), f"{extent[0].upper()}{extent[1:]}."]
         + (wording.caveats(result) or ["Nothing was lost."])

@@ -13,7 +13,7 @@ from tracekit._display import format_duration
 
 from .answers import names_checked, parse_percentage, print_lines
 from .common import Json, UsageError, print_json
-from .traces import Files, From, Last, To, open_trace, progress_bar
+from .traces import From, Last, To, open_trace, progress_bar
 
 if TYPE_CHECKING:
     from tracekit.analysis.why import Why
@@ -24,8 +24,10 @@ def register(app: typer.Typer) -> None:
 
 
 def why(
-    files: Files,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A range: name or channel.name.")],
+    arguments: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE... NAME", help="Traces, then a range: name or channel.name."),
+    ],
     slowest: Annotated[
         str | None,
         typer.Option(
@@ -47,6 +49,9 @@ def why(
     as_json: Json = False,
 ) -> None:
     """Say where the slow instances of a range lost their time."""
+    *files, name = arguments
+    if not files:
+        raise UsageError("give a file and then a range's name; `tracekit stats FILE` lists them")
     if slowest is not None and flow is not None:
         raise UsageError("--slowest cannot be given with --flow")
     how_many = None if slowest is None else _parse_slowest(slowest)

@@ -92,12 +92,12 @@ def _cells(values: Array, count: int) -> Array:
 
 def _axes(width: float) -> Axes:
     figure = Figure(figsize=(width, 1.9))
-    figure.subplots_adjust(left=0.65 / width, right=1 - 0.25 / width, bottom=0.14, top=0.95)
+    figure.subplots_adjust(left=0.8 / width, right=1 - 0.25 / width, bottom=0.14, top=0.95)
     return figure.add_subplot()
 
 
 def _label_times(axis: Axis, logarithmic: bool) -> None:
-    axis.set_major_locator(LogLocator(numticks=5) if logarithmic else MaxNLocator(4))
+    axis.set_major_locator(LogLocator(numticks=4) if logarithmic else MaxNLocator(4))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda ns, _: format_duration(ns) if ns else "0"))
 
