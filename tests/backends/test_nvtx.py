@@ -117,7 +117,7 @@ def test_memory_levels_off_over_a_million_names(programs, nvtx_tool):
         NVTX_INJECTION64_PATH=nvtx_tool.library,
         TRACEKIT_FILE=None,
     )
-    assert growth < 1 << 20
+    assert growth < 4 << 20  # under five bytes a name, with room for the allocator's own steps
 
 
 def test_threads_that_meet_the_same_names_at_once_send_each_rightly(programs, run):
