@@ -2,8 +2,7 @@
  *
  * Each CUDA context has a pool of ranges and a collector thread. The program's threads take a
  * range, record its events and submit them; only the collector asks whether they have completed,
- * and only it gives ranges back. While a context has no range out, its collector leaves the driver
- * alone.
+ * and then gives the range back. While no range is out, the collector leaves the driver alone.
  *
  * `gpu_lock` is never held across a call to the driver or a backend, nor while taking the lifecycle
  * lock. */

@@ -31,8 +31,10 @@ def test_five_busy_minutes_stay_within_50_microseconds(drive, drift):
     assert error < 50_000
 
 
-def test_renewing_the_anchor_never_reorders_events(drive):
-    error, step_back = drive(300, gap=0.005, drift=60, later_drift=-60)
+@pytest.mark.parametrize("gap", [0, 0.0001, 0.0003])
+@pytest.mark.parametrize("drift", [60, -60])
+def test_renewing_the_anchor_never_reorders_events(drive, drift, gap):
+    error, step_back = drive(20, gap, drift, later_drift=-drift)
     assert error < 20_000
     assert step_back == 0
 
