@@ -52,7 +52,8 @@ static uint64_t repeat_own(struct thread *thread, bool is_census) {
 
 static void repeat_leavers(struct thread *thread) {
     struct ring *ring = thread->cursor.ring;
-    for (struct leaver *leaver = ring->leavers; leaver < ring->leavers + MAX_LEAVERS; leaver++) {
+    struct leaver *end = ring->leavers + LOAD(ring->leavers_in_use);
+    for (struct leaver *leaver = ring->leavers; leaver < end; leaver++) {
         uint64_t began = LOAD(leaver->began);
         if (began)
             record_notice(thread, SLOT_CLOSED, SCOPE_THREAD, LOAD(leaver->thread_id),
@@ -154,12 +155,20 @@ void ring_confirm_async(struct thread *thread, uint64_t began) {
 void ring_remember_leaver(struct thread *thread, const struct range *range) {
     struct ring *ring = thread->cursor.ring;
     if (!ring) return;
-    struct leaver *oldest = ring->leavers;
-    for (struct leaver *leaver = oldest; leaver < ring->leavers + MAX_LEAVERS; leaver++)
-        if (LOAD(leaver->began) < LOAD(oldest->began)) oldest = leaver;
-    /* A torn pair names no range, which is harmless. */
-    STORE(oldest->thread_id, range->event.thread_id);
-    STORE(oldest->began, range->event.time);
+    uint32_t oldest;
+    uint64_t replaced;
+    do {
+        replaced = LOAD(ring->leavers[oldest = 0].began);
+        for (uint32_t i = 1; i < MAX_LEAVERS && replaced; i++) {
+            uint64_t began = LOAD(ring->leavers[i].began);
+            if (began >= replaced) continue;
+            replaced = began;
+            oldest = i;
+        }
+    } while (!SWAP_IF(ring->leavers[oldest].began, replaced, range->event.time));
+    /* Until this store the pair names no range, which is harmless. */
+    STORE(ring->leavers[oldest].thread_id, range->event.thread_id);
+    raise_to(&ring->leavers_in_use, oldest + 1);
 }
 
 void ring_forget_leaver(struct thread *thread, const struct range *range) {

@@ -17,7 +17,7 @@ static uint32_t index_of(const struct ring *ring, uint64_t ticket) {
 }
 
 static void seal(struct chunk_state *state, struct chunk_summary summary) {
-    STORE(state->last_time, summary.last_time);
+    STORE_RELEASE(state->last_time, summary.last_time); /* after the claim, for admit_gap() */
     STORE(state->events, summary.events);
     /* Pairs with copiers, which take a sealed chunk to be complete. */
     STORE_RELEASE(state->used_slots, summary.valid_slots);
@@ -55,8 +55,9 @@ static bool is_resting(const struct ring *ring, const struct chunk_state *state,
 }
 
 /* Before the claim, so that a kill cannot leave a gap that the header does not admit. */
-static void admit_gap(struct file_header *header, const struct chunk_state *state) {
-    uint64_t last_time = LOAD(state->last_time);
+static void admit_gap(struct file_header *header, const struct chunk_state *state, uint64_t claim) {
+    uint64_t last_time = LOAD_ACQUIRE(state->last_time);
+    if (LOAD(state->claim) != claim) return; /* that was a later lap's time */
     for (uint64_t until = LOAD(header->overwritten_until); until < last_time;)
         if (SWAP_IF(header->overwritten_until, until, last_time)) break;
 }
@@ -71,7 +72,7 @@ static uint64_t try_to_claim(struct ring *ring) {
         /* This thread may have slept for laps since it took the ticket. */
         bool is_overtaken = previous >= ticket && previous <= LOAD(header->last_ticket);
         if (owner_of(claim) || (claim && is_resting(ring, state, ticket)) || is_overtaken) continue;
-        admit_gap(header, state);
+        admit_gap(header, state, claim);
         if (!SWAP_IF(state->claim, claim, ticket << FORMAT_OWNER_BITS | ring->owner)) continue;
         STORE(state->used_slots, 0);
         ADD(header->overwritten_events, LOAD(state->events));

@@ -16,6 +16,7 @@
 #include "internal.h"
 
 #define SETUP_PATIENCE (10 * SECOND)
+#define JOINING_PATIENCE (50 * MILLISECOND)
 enum { TRY_AGAIN = 1, MOST_ATTEMPTS = 100 };
 
 struct opening {
@@ -24,6 +25,7 @@ struct opening {
     int fd; /* takes the locks, which the mapping then keeps */
     uint64_t size;
     bool is_new;
+    bool has_setup_lock;
     struct file_header header;
 };
 
@@ -130,6 +132,7 @@ static int judge_existing(struct opening *opening, tk_error *error) {
                     "%s is in use but is damaged or of another format version (%u.%u); set "
                     "TRACEKIT_FILE to another path",
                     path, header->major, header->minor);
+    if (!opening->has_setup_lock) return TRY_AGAIN;
     bool has_no_events = header_is_sound(header, UINT64_MAX) && header->last_ticket == 0;
     return rotate(path, has_no_events ? 0 : opening->request->keep, error) ? -1 : TRY_AGAIN;
 }
@@ -139,21 +142,31 @@ static bool names(const char *path, dev_t device, ino_t inode) {
     return stat(path, &status) == 0 && status.st_dev == device && status.st_ino == inode;
 }
 
-static int settle(struct opening *opening, tk_error *error) {
-    const char *path = opening->path;
-    /* Polled: a process that is stopped while it holds the lock must not hang this one. */
-    for (uint64_t start = clock_monotonic(); !lock_byte(opening->fd, LOCK_SETUP, F_WRLCK);) {
-        if (errno != EAGAIN && errno != EACCES) return fail(error, "cannot lock %s: %m", path);
-        if (clock_monotonic() - start > SETUP_PATIENCE)
-            return fail(error, "another process has kept %s locked for ten seconds", path);
+/* Polled: a process that is stopped while it holds the lock must not hang this one. Nobody moves a
+ * ring that has a live writer, so that can be joined without the lock. */
+static int wait_for_setup(struct opening *opening, tk_error *error) {
+    for (uint64_t start = clock_monotonic();;) {
+        if ((opening->has_setup_lock = lock_byte(opening->fd, LOCK_SETUP, F_WRLCK))) return 0;
+        if (errno != EAGAIN && errno != EACCES)
+            return fail(error, "cannot lock %s: %m", opening->path);
+        uint64_t waited = clock_monotonic() - start;
+        if (waited > JOINING_PATIENCE && is_locked(opening->fd, LOCK_ALIVE, LOCK_ALIVE)) return 0;
+        if (waited > SETUP_PATIENCE)
+            return fail(error, "another process has kept %s locked for ten seconds", opening->path);
         nanosleep(&(struct timespec){.tv_nsec = 200 * MICROSECOND}, NULL);
     }
+}
+
+static int settle(struct opening *opening, tk_error *error) {
+    const char *path = opening->path;
+    if (wait_for_setup(opening, error) != 0) return -1;
     struct stat status;
     if (fstat(opening->fd, &status) != 0 || !S_ISREG(status.st_mode))
         return fail(error, "%s is not a regular file; set TRACEKIT_FILE to another path", path);
     if (!names(path, status.st_dev, status.st_ino)) return TRY_AGAIN;
     opening->size = (uint64_t)status.st_size;
-    return status.st_size == 0 ? fill(opening, error) : judge_existing(opening, error);
+    bool may_fill = status.st_size == 0 && opening->has_setup_lock;
+    return may_fill ? fill(opening, error) : judge_existing(opening, error);
 }
 
 /* A daemon may have closed its standard streams, and what it prints must not land in the ring. */

@@ -51,7 +51,8 @@ enum { LOCK_SETUP = 0, LOCK_TAKEN = 4096, LOCK_ALIVE = 8192 };
     X(GPU_POOL_EMPTY, gpu_pool_empty)                                                              \
     X(GPU_ERROR, gpu_error)                                                                        \
     X(GPU_SHUTDOWN, gpu_shutdown)                                                                  \
-    X(NVTX_UNSUPPORTED, nvtx_unsupported)
+    X(NVTX_UNSUPPORTED, nvtx_unsupported)                                                          \
+    X(HELD_UP, held_up)
 
 enum loss {
 #define X(symbol, name) LOST_##symbol,

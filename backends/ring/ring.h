@@ -10,7 +10,7 @@
 #define SMALLEST_RING (64ULL << 10)
 #define LARGEST_RING (16ULL << 30)
 
-enum { MAX_SPARE_TENANCIES = 16, MAX_LEAVERS = 32 };
+enum { MAX_SPARE_TENANCIES = 16, MAX_LEAVERS = 256 };
 
 /* One process's hold on a ring. Sizes and places are checked once and kept here: the mapping may be
  * scribbled on, so nothing read from it later is used as either without a bounds check. */
@@ -44,6 +44,7 @@ struct ring {
     uint64_t async_census_time;
     uint32_t has_uncarried_async;
     uint32_t async_ends;
+    uint32_t leavers_in_use; /* only grows */
     struct leaver {
         uint64_t began; /* 0 if vacant */
         uint32_t thread_id;
@@ -104,10 +105,6 @@ void ring_forget_leaver(struct thread *thread, const struct range *range);
 void ring_confirm_async(struct thread *thread, uint64_t began);
 
 /* What the ring asks of the core. */
-
-/* The outermost or oldest 32 are promised. The rest let that many end before the list is topped up.
- */
-enum { PROMISED_RANGES = 32, CARRIED_RANGES = 48 };
 
 struct async_census {
     struct range *ranges[CARRIED_RANGES];

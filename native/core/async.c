@@ -43,8 +43,7 @@ static int reserve(uint64_t key) {
         uint64_t seen = LOAD(tags[word]);
         for (uint64_t vacant; (vacant = ~seen & EACH_BYTE(0x80));) {
             uint32_t byte = (uint32_t)__builtin_ctzll(vacant) / 8;
-            for (uint32_t used = LOAD(words_in_use); used <= word;)
-                if (SWAP_IF(words_in_use, used, word + 1)) break;
+            raise_to(&words_in_use, word + 1);
             if (SWAP_IF(tags[word], seen, seen | (uint64_t)tag_of(key) << byte * 8))
                 return (int)(word * 8 + byte);
         }
@@ -112,13 +111,12 @@ INLINE uint64_t open_serial(uint32_t index, const uint64_t *key) {
     return state & IS_OPEN && (!key || LOAD(keys[index]) == *key) ? serial_of(state) : 0;
 }
 
-static bool close_oldest(struct thread *thread, const uint64_t *key, tk_ending *ending,
-                         bool is_guess) {
+static bool close_oldest(struct thread *thread, uint64_t key, tk_ending *ending, bool is_guess) {
     for (;;) {
         uint64_t oldest = UINT64_MAX;
         uint32_t oldest_index = 0, found = 0;
-        for (struct search at = key ? WITH_KEY(*key) : ALL_RESERVED; search_next(&at);) {
-            uint64_t serial = open_serial(at.index, key);
+        for (struct search at = WITH_KEY(key); search_next(&at);) {
+            uint64_t serial = open_serial(at.index, &key);
             if (!serial) continue;
             if (is_guess && found++) {
                 if (found == 2) change(oldest_index, oldest, 0, IS_AMBIGUOUS, 0);
@@ -134,13 +132,49 @@ static bool close_oldest(struct thread *thread, const uint64_t *key, tk_ending *
     }
 }
 
+static tk_async_t handle_of(uint32_t index, uint64_t serial) {
+    return serial << INDEX_BITS | index;
+}
+
+static uint32_t index_of(tk_async_t handle) {
+    return handle & ((1 << INDEX_BITS) - 1);
+}
+
+static void find_oldest(struct oldest *oldest, bool only_in_ring) {
+    const uint32_t last = COUNT_OF(oldest->handles) - 1;
+    oldest->count = oldest->taken = oldest->saw_change = 0;
+    for (struct search at = ALL_RESERVED; search_next(&at);) {
+        uint64_t serial = open_serial(at.index, NULL);
+        oldest->saw_change |= !serial;
+        if (!serial || (only_in_ring && !LOAD(is_in_ring[at.index]))) continue;
+        tk_async_t handle = handle_of(at.index, serial);
+        if (oldest->count > last && handle > oldest->handles[last]) continue;
+        uint32_t place = oldest->count > last ? last : oldest->count++;
+        for (; place > 0 && oldest->handles[place - 1] > handle; place--)
+            oldest->handles[place] = oldest->handles[place - 1];
+        oldest->handles[place] = handle;
+    }
+}
+
+/* A program that leaks ranges comes here at every begin, so one search serves many. */
+static COLD bool evict_oldest(struct thread *thread) {
+    struct oldest *oldest = &thread->oldest_async;
+    for (;;) {
+        if (oldest->taken == oldest->count) find_oldest(oldest, false);
+        if (oldest->count == 0) return false;
+        tk_async_t handle = oldest->handles[oldest->taken++];
+        if (close_entry(thread, index_of(handle), handle >> INDEX_BITS,
+                        &ENDING(.flags = TK_EVENT_UNFINISHED), false))
+            return true;
+    }
+}
+
 tk_async_t tk_core_async_begin(struct thread *thread, const struct call *call, uint8_t scope,
                                bool is_named) {
     uint64_t key = is_named ? key_of(call) : UNNAMED;
     if (is_named && call->details && call->details->flags & TK_EVENT_ID)
-        close_oldest(thread, &key, &ENDING(.flags = TK_EVENT_UNFINISHED), false);
-    if (ADD(open_count, 1) > MAX_ASYNC_RANGES &&
-        close_oldest(thread, NULL, &ENDING(.flags = TK_EVENT_UNFINISHED), false))
+        close_oldest(thread, key, &ENDING(.flags = TK_EVENT_UNFINISHED), false);
+    if (ADD(open_count, 1) > MAX_ASYNC_RANGES && evict_oldest(thread))
         tk_core_lost(LOST_TOO_MANY_ASYNC, 1);
 
     int index = reserve(key);
@@ -173,11 +207,11 @@ tk_async_t tk_core_async_begin(struct thread *thread, const struct call *call, u
     uint64_t began = range->event.time;
     EXCHANGE(states[index], serial << SERIAL_SHIFT | ONE_HOLDER | IS_OPEN);
     if (is_recorded) ring_confirm_async(thread, began);
-    return serial << INDEX_BITS | (uint32_t)index;
+    return handle_of((uint32_t)index, serial);
 }
 
 void tk_core_async_finish(struct thread *thread, tk_async_t handle, tk_ending *ending) {
-    uint32_t index = handle & ((1 << INDEX_BITS) - 1);
+    uint32_t index = index_of(handle);
     uint64_t serial = handle >> INDEX_BITS;
     if (index < ENTRIES && close_entry(thread, index, serial, ending, false)) return;
     bool is_made_up = handle && !serial;
@@ -187,7 +221,7 @@ void tk_core_async_finish(struct thread *thread, tk_async_t handle, tk_ending *e
 void tk_core_async_end(struct thread *thread, const struct call *call, tk_ending *ending) {
     uint64_t key = key_of(call);
     bool has_id = call->details && call->details->flags & TK_EVENT_ID;
-    if (!close_oldest(thread, &key, ending, !has_id)) tk_core_lost(LOST_UNMATCHED_END, 1);
+    if (!close_oldest(thread, key, ending, !has_id)) tk_core_lost(LOST_UNMATCHED_END, 1);
 }
 
 void async_close_all(struct thread *thread) {
@@ -209,31 +243,16 @@ bool async_ranges_exist(void) {
 }
 
 void async_hold_oldest(struct async_census *census) {
-    /* One more than are wanted, to learn where the list stops. Sorted by serial. */
-    struct {
-        uint64_t serial;
-        uint32_t index;
-    } oldest[CARRIED_RANGES + 1];
-    uint32_t count = 0;
+    struct oldest oldest;
+    find_oldest(&oldest, true);
     census->count = 0;
-    census->is_whole = true;
-    for (struct search at = ALL_RESERVED; search_next(&at);) {
-        uint64_t serial = open_serial(at.index, NULL);
-        if (!serial) census->is_whole = false;
-        if (!serial || !LOAD(is_in_ring[at.index])) continue;
-        if (count == COUNT_OF(oldest) && serial > oldest[count - 1].serial) continue;
-        uint32_t place = count < COUNT_OF(oldest) ? count++ : count - 1;
-        for (; place > 0 && oldest[place - 1].serial > serial; place--)
-            oldest[place] = oldest[place - 1];
-        oldest[place].serial = serial;
-        oldest[place].index = at.index;
-    }
-    census->is_cut = count > CARRIED_RANGES;
-    if (census->is_cut) census->is_whole = false;
-    for (uint32_t i = 0; i < MIN_OF(count, CARRIED_RANGES); i++) {
-        if (!change(oldest[i].index, oldest[i].serial, ONE_HOLDER, 0, 0)) continue;
-        census->indices[census->count] = oldest[i].index;
-        census->ranges[census->count++] = ranges[oldest[i].index];
+    census->is_cut = oldest.count > CARRIED_RANGES;
+    census->is_whole = !census->is_cut && !oldest.saw_change;
+    for (uint32_t i = 0; i < MIN_OF(oldest.count, CARRIED_RANGES); i++) {
+        uint32_t index = index_of(oldest.handles[i]);
+        if (!change(index, oldest.handles[i] >> INDEX_BITS, ONE_HOLDER, 0, 0)) continue;
+        census->indices[census->count] = index;
+        census->ranges[census->count++] = ranges[index];
     }
 }
 

@@ -31,6 +31,11 @@
 #define SWAP_IF(x, expected, value)                                                                \
     __atomic_compare_exchange_n(&(x), &(expected), value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
 
+INLINE void raise_to(uint32_t *maximum, uint32_t value) {
+    for (uint32_t seen = LOAD(*maximum); seen < value;)
+        if (SWAP_IF(*maximum, seen, value)) break;
+}
+
 #define MICROSECOND 1000ULL
 #define MILLISECOND 1000000ULL
 #define SECOND 1000000000ULL

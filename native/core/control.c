@@ -98,8 +98,7 @@ int lifecycle_open_ring(char path[PATH_MAX], tk_error *error) {
     return fd;
 }
 
-/* What must be waited for is done with no lock held, so that no tracing call waits with it. */
-static bool finish_background_work(void) {
+bool lifecycle_finish_background_work(void) {
     lifecycle_lock();
     bool is_recording = state.phase == RECORDING && !state.is_busy;
     lifecycle_unlock();
@@ -110,7 +109,7 @@ static bool finish_background_work(void) {
 }
 
 void tk_flush(void) {
-    if (!finish_background_work()) return;
+    if (!lifecycle_finish_background_work()) return;
     struct thread *thread = thread_ready();
     FOR_EACH_BACKEND (index, thread ? thread->backends : 0)
         if (backend_table[index].flush) backend_table[index].flush(backend_table[index].context);
@@ -130,7 +129,7 @@ void tk_reset(void) {
 }
 
 void tk_shutdown(void) {
-    finish_background_work();
+    lifecycle_finish_background_work();
     lifecycle_lock();
     if (!state.is_busy && state.phase != STOPPED) lifecycle_stop();
     lifecycle_unlock();

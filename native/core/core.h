@@ -5,12 +5,22 @@
 #include "../../backends/ring/ring.h"
 #include "recorder.h"
 
-/* lifecycle.c */
+/* lock.c */
 
 /* One recursive lock guards settings, the list of backends, the list of threads and the names of
  * channels. Tracing calls take it only to catch up with a change. */
 void lifecycle_lock(void);
+bool lifecycle_try_lock(void);
+/* For tracing calls: false if the holder has kept it for a second. */
+bool lifecycle_lock_unless_stuck(void);
 void lifecycle_unlock(void);
+/* Under the lock: whether the caller is between our fork handlers. */
+bool lifecycle_is_forking(void);
+void lifecycle_watch_forks(void);
+
+/* lifecycle.c */
+
+void lifecycle_after_fork(void);
 /* Under the lock: starts recording if it is due and copies the settings to the thread. False while
  * this very thread is starting or stopping backends. */
 bool lifecycle_catch_up(struct thread *thread);
@@ -24,6 +34,8 @@ uint64_t lifecycle_forked_at(void);
 /* threads.c */
 
 void threads_make_stale(void);
+/* Makes the calling thread's next call refresh its settings without first reading the ring. */
+void thread_leave_mapping(void);
 void threads_after_fork(void);
 /* Tells the owner, which may have gone, that another thread has ended a span or task of its. */
 void thread_notify_leaver(struct thread *owner);

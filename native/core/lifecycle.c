@@ -1,25 +1,15 @@
 /* Starting and stopping, fork and exit, and handing the settings to threads. */
 #include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "state.h"
 
 struct state state;
 
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static uint64_t session;
 static uint64_t forked_at;
 static bool traces_gc;
 static bool has_exit_handler;
-
-void lifecycle_lock(void) {
-    pthread_mutex_lock(&lock);
-}
-
-void lifecycle_unlock(void) {
-    pthread_mutex_unlock(&lock);
-}
 
 uint64_t lifecycle_session(void) {
     return LOAD(session);
@@ -114,11 +104,8 @@ static void replace_ring(struct ring *ring) {
             ring_backend.name_thread(NULL, thread->id, thread->name);
         }
         ring_close(state.ring, thread);
-        if (thread) {
-            static const uint32_t no_control;
-            thread->control = &no_control;
-            ring_move_thread(thread, NULL);
-        }
+        thread_leave_mapping();
+        if (thread) ring_move_thread(thread, NULL);
     }
     state.ring = ring;
     state.ring_failure_is_known = false;
@@ -164,6 +151,27 @@ static int match_ring(const struct settings *settings, const struct changes *cha
     return 0;
 }
 
+static void close_open_ranges(void) {
+    struct thread *thread = state.phase == RECORDING ? tk_core_refresh() : NULL;
+    if (!thread) return;
+    async_close_all(thread);
+    stack_disown(thread, &thread->stack, UINT32_MAX);
+    tasks_disown(thread, UINT32_MAX);
+}
+
+/* At exit, while a profiler, a plug-in and the GPU's driver are still whole. */
+static void stop_all_but_the_ring(void) {
+    if (!lifecycle_finish_background_work()) return;
+    lifecycle_lock();
+    if (backends_running()) close_open_ranges();
+    state.is_busy = true;
+    backends_stop_all();
+    state.settings.probes = 0;
+    lifecycle_publish();
+    state.is_busy = false;
+    lifecycle_unlock();
+}
+
 int lifecycle_apply(const struct settings *settings, const struct changes *changes,
                     tk_error *error) {
     state.is_busy = true;
@@ -177,7 +185,7 @@ int lifecycle_apply(const struct settings *settings, const struct changes *chang
         settings_export(settings, changes);
         state.phase = RECORDING;
         /* After the backends have started, so that it runs before a profiler's own handler. */
-        if (!has_exit_handler) has_exit_handler = atexit(tk_shutdown) == 0;
+        if (!has_exit_handler) has_exit_handler = atexit(stop_all_but_the_ring) == 0;
         lifecycle_publish();
     } else {
         backends_undo();
@@ -187,12 +195,7 @@ int lifecycle_apply(const struct settings *settings, const struct changes *chang
 }
 
 void lifecycle_stop(void) {
-    struct thread *thread = state.phase == RECORDING ? tk_core_refresh() : NULL;
-    if (thread) {
-        async_close_all(thread);
-        stack_disown(thread, &thread->stack, UINT32_MAX);
-        tasks_disown(thread, UINT32_MAX);
-    }
+    close_open_ranges();
     state.is_busy = true;
     state.phase = STOPPED;
     ADD(session, 1);
@@ -234,8 +237,7 @@ bool lifecycle_catch_up(struct thread *thread) {
 }
 
 /* The child keeps the settings, and starts for itself at its first tracing call. */
-static void after_fork_in_child(void) {
-    lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+void lifecycle_after_fork(void) {
     forked_at = clock_monotonic();
     session++;
     traces_gc = false;
@@ -259,5 +261,12 @@ static __attribute__((constructor)) void on_load(void) {
     channels_prepare();
     backends_prepare();
     state.process_id = random_id();
-    pthread_atfork(lifecycle_lock, lifecycle_unlock, after_fork_in_child);
+    lifecycle_watch_forks();
+}
+
+/* This follows the destructors of all that links to us, so the ring sees a hang or crash in one. */
+static __attribute__((destructor)) void on_unload(void) {
+    if (!lifecycle_lock_unless_stuck()) return;
+    if (state.phase == RECORDING && !state.is_busy) lifecycle_stop();
+    lifecycle_unlock();
 }

@@ -86,6 +86,17 @@ struct cursor {
     } labels[LABEL_CACHE_SIZE];
 };
 
+/* The ring always shows 32 open ranges. The rest let that many end before it tops its list up. */
+enum { PROMISED_RANGES = 32, CARRIED_RANGES = 48 };
+
+/* Open async ranges, oldest first. A census wants one more, to learn where its list stops. */
+struct oldest {
+    tk_async_t handles[CARRIED_RANGES + 1];
+    uint32_t count;
+    uint32_t taken;
+    bool saw_change; /* an entry was opening or closing */
+};
+
 /* What the extension remembers about a thread between calls. All zero means nothing. */
 struct host_cache {
     uint64_t state_id;
@@ -117,12 +128,15 @@ struct thread {
     uint32_t has_leavers; /* a span or a task of this thread was ended by another; shared */
     uint32_t named_to;    /* backends that know `name` */
     uint64_t session;
+    bool has_settings;
+    bool has_ended; /* shared */
     bool has_given_name;
     char name[SHORT_NAME_BYTES];
     struct thread *next; /* under the lifecycle lock */
     bool is_in_use;      /* likewise */
 
     struct cursor cursor;
+    struct oldest oldest_async; /* the next to close, if there are too many */
 };
 
 /* What an event has beyond channel, name and level. `flags` says which of the first five are set.
@@ -151,8 +165,9 @@ struct call {
 
 /* threads.c */
 
-/* Never NULL: a thread that has no state yet points at one that is always stale. */
-TK_EXPORT extern __thread struct thread *tk_core_self;
+/* Never NULL: a thread that has no state yet points at one that is always stale. Raise the symbol's
+ * number in any release that changes this header, so that another's library fails to load. */
+TK_EXPORT extern __thread struct thread *tk_core_self __asm__("tk_core_self_1");
 TK_EXPORT struct thread *tk_core_refresh(void);
 /* The thread's state, without starting to record. NULL if there is no memory for it. */
 TK_EXPORT struct thread *tk_core_thread(void);

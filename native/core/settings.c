@@ -255,11 +255,8 @@ int tk_core_check_setting(const char *name, const char *value, tk_error *error) 
     return result;
 }
 
-/* Only real changes are made: setenv() is not safe beside another thread's getenv(). */
 static void export(enum setting setting, const char *value) {
-    const char *variable = table[setting].variable, *current = getenv(variable);
-    if (is_blank(value) && current) unsetenv(variable);
-    if (!is_blank(value) && (!current || strcmp(current, value) != 0)) setenv(variable, value, 1);
+    environment_set(table[setting].variable, is_blank(value) ? NULL : value);
 }
 
 void settings_export(const struct settings *settings, const struct changes *changes) {

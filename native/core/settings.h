@@ -123,4 +123,8 @@ uint32_t backends_running(void);
 /* Those that would run, without starting any. */
 void backends_list_planned(const struct settings *settings, char *out, size_t capacity);
 
+/* environment.c. A NULL value removes the variable. */
+
+void environment_set(const char *variable, const char *value);
+
 #endif

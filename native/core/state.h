@@ -40,6 +40,8 @@ void lifecycle_load_settings(uint32_t overridden);
 int lifecycle_apply(const struct settings *settings, const struct changes *changes,
                     tk_error *error);
 void lifecycle_stop(void);
+/* Call it with no lock held, so that no tracing call waits with it. False if nothing records. */
+bool lifecycle_finish_background_work(void);
 /* Applies `tracekit set` and notices a failed ring. */
 void lifecycle_heed_ring(void);
 void lifecycle_list_backends(char *out, size_t capacity);

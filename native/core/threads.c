@@ -15,6 +15,7 @@ static struct thread nobody = {.control = &no_control, .stale = 1};
 __thread struct thread *tk_core_self = &nobody;
 
 static struct thread *threads;
+static bool has_ended_threads; /* that found the lock taken, and left the rest to the next holder */
 static pthread_key_t exit_key;
 static bool has_exit_key;
 
@@ -43,15 +44,34 @@ void tk_core_close_thread(void) {
     stack_close_all(thread, &thread->stack);
 }
 
+/* Under the lock. */
+static void retire_ended_threads(void) {
+    if (!LOAD(has_ended_threads) || !EXCHANGE(has_ended_threads, false)) return;
+    for (struct thread *thread = threads; thread; thread = thread->next) {
+        if (!LOAD_ACQUIRE(thread->has_ended)) continue;
+        ring_move_thread(thread, NULL);
+        thread->is_in_use = thread->has_ended = false;
+    }
+}
+
 static void on_exit_of(void *state) {
     struct thread *thread = state;
     tk_core_close_thread();
     stack_free_spares(thread);
-    lifecycle_lock();
-    ring_move_thread(thread, NULL);
-    thread->is_in_use = false;
     tk_core_self = &nobody;
+    STORE_RELEASE(thread->has_ended, true);
+    (void)EXCHANGE(has_ended_threads, true);
+    if (!lifecycle_try_lock()) return;
+    retire_ended_threads();
     lifecycle_unlock();
+}
+
+void thread_leave_mapping(void) {
+    struct thread *thread = tk_core_self;
+    if (thread == &nobody) return;
+    thread->control = &no_control;
+    thread->control_seen = 0;
+    STORE(thread->stale, 1);
 }
 
 static void start_afresh(struct thread *thread) {
@@ -59,6 +79,7 @@ static void start_afresh(struct thread *thread) {
     thread->control = &no_control;
     thread->control_seen = thread->backends = thread->named_to = 0;
     thread->smallest_budget = UINT64_MAX;
+    thread->has_settings = false;
     thread->session = lifecycle_session();
     thread->host = (struct host_cache){0};
     STORE(thread->stale, 1);
@@ -66,7 +87,11 @@ static void start_afresh(struct thread *thread) {
 
 struct thread *tk_core_thread(void) {
     if (tk_core_self != &nobody) return tk_core_self;
-    lifecycle_lock();
+    if (!lifecycle_lock_unless_stuck()) {
+        tk_core_lost(LOST_HELD_UP, 1);
+        return NULL;
+    }
+    retire_ended_threads();
     if (!has_exit_key) has_exit_key = pthread_key_create(&exit_key, on_exit_of) == 0;
     struct thread *thread = threads;
     while (thread && thread->is_in_use)
@@ -90,20 +115,28 @@ struct thread *tk_core_thread(void) {
     return thread;
 }
 
+/* False if the call is to do nothing. */
+static bool fetch_settings(struct thread *thread) {
+    if (!lifecycle_lock_unless_stuck()) {
+        if (!thread->has_settings) tk_core_lost(LOST_HELD_UP, 1);
+        return thread->has_settings;
+    }
+    retire_ended_threads();
+    thread_leave_mapping();
+    bool is_ready = lifecycle_catch_up(thread);
+    /* An exchange, to see the `has_leavers` of whoever raised the flag. */
+    EXCHANGE(thread->stale, !is_ready);
+    if (is_ready) catch_up_on_sessions(thread);
+    thread->has_settings |= is_ready;
+    if (lifecycle_is_forking()) thread_leave_mapping(); /* the child will not have it */
+    lifecycle_unlock();
+    return is_ready;
+}
+
 COLD struct thread *tk_core_refresh(void) {
     int saved_errno = errno; /* the service may be about to read it */
     struct thread *thread = tk_core_thread();
-    if (thread) {
-        lifecycle_lock();
-        thread->control = &no_control;
-        thread->control_seen = 0;
-        bool is_ready = lifecycle_catch_up(thread);
-        /* An exchange, to see the `has_leavers` of whoever raised the flag. */
-        EXCHANGE(thread->stale, !is_ready);
-        if (is_ready) catch_up_on_sessions(thread);
-        lifecycle_unlock();
-        if (!is_ready) thread = NULL;
-    }
+    if (thread && !fetch_settings(thread)) thread = NULL;
     if (thread) {
         drop_leavers(thread);
         FOR_EACH_BACKEND (index, thread->backends & ~thread->named_to)

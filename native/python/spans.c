@@ -118,13 +118,16 @@ const char *error_from(PyObject *exception_type) {
     return is_error ? type_name((PyTypeObject *)exception_type) : NULL;
 }
 
-/* The latest entry that was made on the caller's stack, or failing that the latest of all. */
+/* The latest entry that was made on the caller's stack; failing that, one whose thread or task has
+ * ended; failing that, the latest of all. */
 static struct range *take_entry(struct span *span, const struct thread *thread) {
-    struct range **link = &span->open;
-    while (thread && *link &&
-           (LOAD((*link)->home) != thread || (*link)->stack != thread->host.stack))
-        link = (struct range **)&(*link)->attachment;
-    if (!*link) link = &span->open;
+    struct range **link = &span->open, **orphan = NULL;
+    for (; thread && *link; link = (struct range **)&(*link)->attachment) {
+        const struct thread *home = LOAD((*link)->home);
+        if (home == thread && (*link)->stack == thread->host.stack) break;
+        if (!home && !orphan) orphan = link;
+    }
+    if (!*link) link = orphan ? orphan : &span->open;
     struct range *range = *link;
     if (range) *link = range->attachment;
     return range;

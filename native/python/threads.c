@@ -50,6 +50,12 @@ static PyTypeObject watcher_type = {
     .tp_dealloc = watcher_free,
 };
 
+/* A module that is half imported or half torn down, or an object that is not what it should be. */
+static void ignore_oddity(void) {
+    PyObject *raised = PyErr_Occurred();
+    if (raised == PyExc_AttributeError || raised == PyExc_TypeError) PyErr_Clear();
+}
+
 static void watch(struct thread *thread, PyObject *task) {
     struct task_watcher *watcher = PyObject_GC_New(struct task_watcher, &watcher_type);
     if (!watcher) return;
@@ -60,6 +66,7 @@ static void watch(struct thread *thread, PyObject *task) {
     PyObject_GC_Track(watcher);
     if (watcher->stack)
         Py_XDECREF(PyObject_CallMethodOneArg(task, add_done_callback_name, (PyObject *)watcher));
+    ignore_oddity();
     Py_DECREF(watcher);
 }
 
@@ -78,12 +85,13 @@ static struct stack *stack_of(struct thread *thread, PyObject *task) {
 /* Importing asyncio is left to the program; until it has, there can be no task. */
 static bool find_asyncio(void) {
     if (LOAD_ACQUIRE(current_task)) return true;
-    PyObject *asyncio = PyImport_GetModule(asyncio_name);
+    PyObject *asyncio = Py_IsInitialized() ? PyImport_GetModule(asyncio_name) : NULL;
     PyObject *loop = asyncio ? PyObject_GetAttrString(asyncio, "_get_running_loop") : NULL;
     PyObject *task = loop ? PyObject_GetAttrString(asyncio, "current_task") : NULL;
     Py_XDECREF(asyncio);
     if (!task) {
         Py_XDECREF(loop);
+        ignore_oddity();
         return false;
     }
     STORE(get_running_loop, loop);
@@ -91,13 +99,10 @@ static bool find_asyncio(void) {
     return true;
 }
 
-/* Our own troubles are not the service's, but an interrupt that lands in our lookups is. */
+/* Our own troubles are not the service's, but what a signal handler raises in our lookups is. */
 static bool is_interrupted(void) {
-    if (PyErr_Occurred() &&
-        (PyErr_ExceptionMatches(PyExc_AttributeError) ||
-         PyErr_ExceptionMatches(PyExc_RuntimeError) || PyErr_ExceptionMatches(PyExc_TypeError) ||
-         PyErr_ExceptionMatches(PyExc_MemoryError)))
-        PyErr_Clear();
+    PyObject *raised = PyErr_Occurred();
+    if (raised == PyExc_MemoryError || raised == PyExc_RecursionError) PyErr_Clear();
     return PyErr_Occurred();
 }
 
@@ -129,6 +134,7 @@ static bool greet(void) {
         if (is_started_by_python) close_with_thread_state(thread);
     }
     Py_XDECREF(names);
+    ignore_oddity();
     return !is_interrupted();
 }
 

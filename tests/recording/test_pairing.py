@@ -120,6 +120,22 @@ def test_one_span_object_serves_many_threads_and_depths(programs):
     assert all(map(contains, spans[::2], spans[1::2]))
 
 
+def test_a_late_exit_takes_its_own_entry_of_a_shared_span(programs):
+    trace = programs.record("""
+        shared = span(A, "x")
+        def generate():
+            with shared:
+                yield
+        generator = generate()
+        in_thread(lambda: next(generator))
+        with shared:
+            in_thread(generator.close)
+            mark(A, "still inside")
+    """)
+    abandoned, live = spans_of(trace)
+    assert abandoned.unfinished and live.end_ns > next(trace.marks()).time_ns
+
+
 def test_a_threads_ranges_close_when_it_ends(programs):
     trace = programs.record(
         """

@@ -97,16 +97,16 @@ def test_ranges_that_ended_are_never_shown_open(programs):
             with span(A, "moved"):
                 yield
         def idle():
-            global handle, generator
-            handle, generator = async_begin(A, "ended elsewhere"), generate()
-            next(generator)
+            global handle, generators
             begin(A, "really open")
+            handle, generators = async_begin(A, "ended elsewhere"), [generate() for _ in range(99)]
+            list(map(next, generators))
             began.set(); time.sleep(1000)
         began = threading.Event()
         threading.Thread(target=idle).start(); began.wait()
         with span(A, "ended here"):
             flood(1000)
-        handle.end(); next(generator, None)
+        handle.end(); list(map(list, generators))
         flood()
         die()
         """,

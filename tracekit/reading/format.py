@@ -57,6 +57,7 @@ LOSSES = (
     "gpu_error",
     "gpu_shutdown",
     "nvtx_unsupported",
+    "held_up",
 )
 
 TIME_SCOPES = ("point", "since_last", "until_next", "since_start")
