@@ -40,6 +40,7 @@ bool ring_fail(struct ring *ring) {
 
 static bool can_fault(const struct ring *ring) {
     struct stat status;
+    if (LOAD(ring->is_detached)) return false;
     if (fstat(ring_fd(ring), &status) == 0 && (size_t)status.st_size < ring->size) return true;
     return madvise(ring->header, ring->size, MADV_POPULATE_WRITE) != 0 && errno != EINVAL;
 }

@@ -9,14 +9,19 @@
 
 #include "internal.h"
 
-enum { COPIES_KEPT = 5 };
+enum { COPIES_KEPT = 5, COPY_PATH_BYTES = PATH_MAX + 32 };
 
-static void remove_if_trace(int folder, const char *name) {
+static void name_copy(char path[COPY_PATH_BYTES], const char *source, unsigned long number) {
+    (void)snprintf(path, COPY_PATH_BYTES, "%s.overrun.%lu", source, number);
+}
+
+static void remove_if_trace(const char *source, unsigned long number) {
+    char path[COPY_PATH_BYTES];
+    name_copy(path, source, number);
     char magic[sizeof FORMAT_MAGIC] = "";
-    int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
     if (fd < 0) return;
-    if (read(fd, magic, sizeof magic - 1) > 0 && strcmp(magic, FORMAT_MAGIC) == 0)
-        unlinkat(folder, name, 0);
+    if (read(fd, magic, sizeof magic - 1) > 0 && strcmp(magic, FORMAT_MAGIC) == 0) unlink(path);
     close(fd);
 }
 
@@ -34,7 +39,7 @@ static unsigned long sweep(const char *source, unsigned long obsolete) {
         unsigned long number = strtoul(entry->d_name + size, &end, 10);
         if (*end || number == 0 || number > UINT32_MAX) continue;
         highest = MAX_OF(highest, number);
-        if (number <= obsolete) remove_if_trace(dirfd(listing), entry->d_name);
+        if (number <= obsolete) remove_if_trace(source, number);
     }
     closedir(listing);
     return highest;
@@ -54,9 +59,9 @@ int ring_keep_overrun(int fd, const char *source, tk_error *error) {
         close(fd);
         return fail(error, "no room beside %s for an overrun copy", source);
     }
-    char path[PATH_MAX + 32];
+    char path[COPY_PATH_BYTES];
     unsigned long number = sweep(source, 0) + 1;
-    (void)snprintf(path, sizeof path, "%s.overrun.%lu", source, number);
+    name_copy(path, source, number);
     if (ring_snapshot(fd, source, path, 0, error) != 0) return -1;
     if (number > COPIES_KEPT) sweep(source, number - COPIES_KEPT);
     return 0;

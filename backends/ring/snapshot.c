@@ -182,6 +182,15 @@ int ring_snapshot(int fd, const char *source, const char *path, double last_seco
     struct follower *follower = follower_open(fd, source, error);
     if (!follower) return -1;
     int result = check_target(follower, path, error);
+    /* The file that a link names is replaced, never the link: it may be /dev/stdout. */
+    char target[PATH_MAX];
+    struct stat status;
+    if (result == 0 && lstat(path, &status) == 0 && S_ISLNK(status.st_mode)) {
+        if (realpath(path, target))
+            path = target;
+        else
+            result = fail(error, "cannot follow the link %s: %m", path);
+    }
     if (result == 0) result = write_whole(follower, path, last_seconds, error);
     follower_close(follower);
     return result;

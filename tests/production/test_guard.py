@@ -10,7 +10,7 @@ SMALL = {"TRACEKIT_FILE_SIZE": "256KiB"}
 SETUPS = {
     "alone": "configure()",
     "faulthandler before": "faulthandler.enable(); configure()",
-    "faulthandler after": "configure(); faulthandler.enable(all_threads=False)",
+    "faulthandler after": "configure(); faulthandler.enable()",
     "faulthandler withdrawn": "faulthandler.enable(); configure(); faulthandler.disable()",
 }
 PRELUDE = """

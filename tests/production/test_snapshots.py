@@ -166,3 +166,14 @@ def test_a_chunk_caught_just_after_its_claim_is_neither_damage_nor_old_events(pr
     copy = tracekit.read("copy.bin")
     assert copy.warnings == []
     assert 700 < len(list(copy.marks())) < 800
+
+
+def test_a_link_is_written_through(programs, cli):
+    programs.run("mark(A, 'kept')")
+    (programs.folder / "copy.bin").touch()
+    os.symlink("copy.bin", "link")
+    cli("snapshot", "trace.bin", "-o", "link")
+    assert [mark.name for mark in tracekit.read("copy.bin").marks()] == ["kept"]
+    os.unlink("copy.bin")
+    assert "cannot follow" in cli("snapshot", "trace.bin", "-o", "link", returncode=1).err
+    assert os.path.islink("link")
