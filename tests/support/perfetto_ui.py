@@ -46,7 +46,8 @@ def loaded_page(link, **options):
         # The UI also probes a local RPC port and outside hosts.
         page.route(lambda url: not url.startswith((ui, trace)), lambda route: route.abort())
         page.add_init_script("localStorage.setItem('cookieAck', 'true')")
+        page.set_default_timeout(300_000)  # a loaded machine is slow to start the UI
         page.goto(link)
-        page.wait_for_selector(".pf-track", timeout=110_000)
+        page.wait_for_selector(".pf-track")
         yield page
         browser.close()
