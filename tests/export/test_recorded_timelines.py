@@ -220,3 +220,38 @@ def test_a_wrapped_ring_is_whole_and_nested(programs, show):
     frames = sum(each.name == "frame" for each in timeline.slices)
     assert len(timeline.arrows) == frames // 2
     assert all(source.args == target.args for source, target in timeline.arrows)
+
+
+def test_random_calls_lose_no_slice(programs, show):
+    """Generators, tasks and stray ends make ranges cross in every way."""
+    trace = programs.record(
+        """
+        import asyncio, random
+        chance, waiting = random.Random(0), []
+        def generator(*arguments, **options):
+            with span(*arguments, **options):
+                yield
+        def step():
+            channel, flow = chance.choice([A, B]), chance.choice([None, None, 1, "two"])
+            match chance.randrange(6):
+                case 0: begin(channel, chance.choice("ab"), flow=flow)
+                case 1: end(channel)
+                case 2: waiting.append(async_begin(channel, "async", flow=flow).end)
+                case 3:
+                    next(started := generator(channel, chance.choice("ag"), flow=flow))
+                    waiting.append(started.close)
+                case _ if waiting: waiting.pop(chance.randrange(len(waiting)))()
+        async def task():
+            for _ in range(30):
+                step(), step(), await asyncio.sleep(0)
+        async def tasks():
+            await asyncio.gather(*(task() for _ in range(5)))
+        def work():
+            for _ in range(100): step()
+            asyncio.run(tasks())
+        work(), in_thread(work), work(), die()
+        """,
+        returncode=-signal.SIGKILL,
+    )
+    timeline = show(trace)
+    assert timeline.times() == times_of(trace) and len(timeline.slices) > 500

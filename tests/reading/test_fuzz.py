@@ -85,6 +85,8 @@ def small_ring():
             main.sample("level", start + 1, 2.5, unit="m", scale=2, total=3.0)
             main.range("task", start + 2, start + 4, scope=format.Scope.TASK, task=1, error="E")
             main.mark("mark", start + 6, payload="text")
+        main.begin("shared", 45, scope=format.Scope.SHARED, id=1)
+        main.end("shared", 0, 46, scope=format.Scope.SHARED, id=1, end_payload=2)
         main.still_open("open", 5, 50, flow=1)
         main.census(50)
         main.stop(60)

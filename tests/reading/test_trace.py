@@ -161,3 +161,19 @@ def test_a_range_that_outlives_its_parent_keeps_the_flow(tmp_path, monkeypatch):
     assert [(s.name, s.flow) for s in trace.spans()] == [("frame", 5), ("upload", 5), ("kernel", 5)]
     late = trace.select(start_ns=945, flow=5)
     assert [span.name for span in late.spans()] == ["upload", "kernel"]
+
+
+def test_ranges_that_began_long_ago_do_not_hold_the_trace_in_memory(tmp_path, monkeypatch):
+    """Every chunk holds the end of a range from the trace's start."""
+    monkeypatch.setattr(trace_module, "BLOCK_BYTES", 8192)
+    ring = Ring()
+    main = ring.process().thread()
+    for time in range(1_000, 13_000):
+        main.mark("tick", time)
+        if time % 100 == 0:
+            main.end("connection", time // 100, time, scope=Scope.ASYNC)
+    trace = tracekit.read(ring.write(tmp_path / "trace.bin"))
+    batches = list(trace.batches(ordered=True))
+    starts = [start for batch in batches for start in batch.start.tolist()]
+    assert starts == sorted([*range(1_000, 13_000), *range(10, 130)])
+    assert len(batches) > 50 and max(map(len, batches)) < 2_000

@@ -215,8 +215,8 @@ class Batch:
         self.set_data(*block.data(records))
         rows, details = block.details(records)
         kind = self.kind[rows]
-        began_on = block.a[details] * ((kind != Kind.MARK) & (kind != Kind.SAMPLE))
-        self.thread[rows] = threads.beginners(self.thread[rows], began_on)
+        may_move = (kind != Kind.MARK) & (kind != Kind.SAMPLE) & (self.scope[rows] != Scope.SHARED)
+        self.thread[rows] = threads.beginners(self.thread[rows], block.a[details] * may_move)
         self.flow[rows] = block.b[details]
         self.id[rows] = block.c[details]
         samples = rows[kind == Kind.SAMPLE]

@@ -16,7 +16,7 @@ from .events import Event, Mark, Sample, Span, to_events, to_marks, to_samples, 
 from .files import TraceError, TraceFile
 from .format import Flag, Kind, Scope
 from .nesting import FlowOwners, begin_times
-from .ordering import by_start, merge_by_start
+from .ordering import by_start, leave_out_other_parts, merge_by_start, visits_by_time, whole_visits
 from .shared_ranges import places_of, shared_records
 from .sources import BLOCK_BYTES, Source
 from .survey import Progress, Survey
@@ -24,6 +24,7 @@ from .survey import Progress, Survey
 # Files past this many are opened by name for each read, to stay inside the descriptor limit.
 _MOST_OPEN_FILES = 128
 _BATCH_ROWS = 1 << 15
+_NEVER = np.iinfo(np.int64).max
 
 
 class Trace:
@@ -172,7 +173,7 @@ class Trace:
         chunks = survey.chunks
         cutoffs = np.array([ring.cutoff for ring in survey.rings], np.int64)[chunks["ring"]]
         chunks = chunks[(chunks["first"] <= chunks["last"]) & (chunks["last"] >= cutoffs)]
-        for field in ("first", "last"):
+        for field in ("first", "claimed", "last"):
             chunks[field] += self._ring_shifts[chunks["ring"]]
         self._chunks = chunks
 
@@ -229,32 +230,33 @@ class Trace:
 
     def _read(self, wanted: Array, ordered: bool, kind: int | None) -> Iterator[tuple[Batch, int]]:
         """Batches; if `ordered`, each with a time before which no later batch has a start."""
-        rows = np.flatnonzero(wanted)
-        if ordered:
-            rows = rows[np.argsort(self._chunks["first"][rows], kind="stable")]
-        firsts = [*self._chunks["first"][rows].tolist(), _NEVER]
-        yield self._open_ranges.compact() if kind in (None, Kind.END) else Batch.empty(), firsts[0]
-        largest = max(source.chunk_size for source in self._survey.sources)
-        step = BLOCK_BYTES // largest
-        for done in range(0, len(rows), step):
-            self.progress(done, len(rows))
-            some = np.sort(rows[done : done + step])
-            some = some[np.argsort(self._chunks["source"][some], kind="stable")]
-            groups = np.split(some, group_starts(self._chunks["source"][some])[1:])
-            parts = [self._read_chunks(group, kind) for group in groups]
+        chunks, rows = self._chunks, np.flatnonzero(wanted)
+        step = BLOCK_BYTES // max(source.chunk_size for source in self._survey.sources)
+        visits = visits_by_time(chunks, rows, 4 * step) if ordered else whole_visits(chunks, rows)
+        times = [*visits["time"].tolist(), _NEVER]
+        yield self._open_ranges.compact() if kind in (None, Kind.END) else Batch.empty(), times[0]
+        for done in range(0, len(visits), step):
+            self.progress(done, len(visits))
+            some = visits[done : done + step]
+            some = some[np.lexsort((some["row"], chunks["source"][some["row"]]))]
+            groups = np.split(some, group_starts(chunks["source"][some["row"]])[1:])
+            parts = [self._visit(group, kind) for group in groups]
             batch = parts[0] if len(parts) == 1 else Batch.join(parts)
-            yield batch, firsts[min(done + step, len(rows))]
+            yield batch, times[min(done + step, len(visits))]
 
-    def _read_chunks(self, rows: Array, kind: int | None) -> Batch:
-        survey, chunks = self._survey, self._chunks[rows]
+    def _visit(self, visits: Array, kind: int | None) -> Batch:
+        """Reads chunks of one file."""
+        survey, chunks = self._survey, self._chunks[visits["row"]]
         source = survey.sources[chunks["source"][0]]
         block = source.read_again(chunks)
         for row in np.flatnonzero(block.lengths < chunks["slots"]).tolist():
             # A writer has joined the ring, or the file has been cut, since it was surveyed.
-            if int(rows[row]) not in self._vanished:
-                self._vanished.add(int(rows[row]))
+            if (number := int(chunks["number"][row])) not in self._vanished:
+                self._vanished.add(number)
                 kept = is_event(block.by_chunk(block.kind)[row]).sum()
                 self._count_loss("overwritten", int(chunks["events"][row] - kept))
+        if visits["part"].any():
+            leave_out_other_parts(block, visits["part"])
         wanted = is_event(block.kind) if kind is None else block.kind == kind
         wanted &= (block.scope != Scope.SHARED) | (block.kind != Kind.END)
         writers = survey.threads.writers(block, source.boot_id)
@@ -289,9 +291,6 @@ class Trace:
         if self.flow is not None:
             batch = batch.take(batch.has(Flag.FLOW) & (batch.flow == self.flow % 2**64))
         return batch
-
-
-_NEVER = np.iinfo(np.int64).max
 
 
 def _clamp(time: int) -> int:
