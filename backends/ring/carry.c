@@ -72,10 +72,13 @@ static void repeat_async(struct thread *thread, bool is_census) {
     struct async_census census;
     async_hold_oldest(&census);
     bool is_written = true;
-    for (uint32_t i = 0; i < census.count && is_written; i++)
+    uint64_t youngest = 0;
+    for (uint32_t i = 0; i < census.count && is_written; i++) {
         is_written = repeat(thread, census.ranges[i], since, is_census);
+        youngest = MAX_OF(youngest, census.ranges[i]->event.time);
+    }
     async_let_go(&census);
-    STORE(ring->has_uncarried_async, census.is_cut);
+    STORE(ring->youngest_listed_async, census.is_cut ? youngest : 0);
     if (is_census && is_written)
         record_notice(thread, SLOT_CENSUS, SCOPE_ASYNC, 0, since,
                       census.is_whole ? since - CLOCK_SLACK : 0);
@@ -130,12 +133,13 @@ NOINLINE bool carry_to_new_chunk(struct thread *thread) {
 }
 
 /* As listed ranges end, younger ones become the oldest, and the thread may never claim again. */
-NOINLINE void carry_after_end(struct thread *thread, uint8_t scope) {
+NOINLINE void carry_after_end(struct thread *thread, uint8_t scope, uint64_t began) {
     struct cursor *cursor = &thread->cursor;
     struct ring *ring = cursor->ring;
     if (!ring) return;
     if (scope > TK_SCOPE_TASK) {
-        if (LOAD(ring->has_uncarried_async) && ADD(ring->async_ends, 1) % TOP_UP_AFTER == 0)
+        if (began && began <= LOAD(ring->youngest_listed_async) &&
+            ADD(ring->async_ends, 1) % TOP_UP_AFTER == 0)
             carry_async(thread, false);
     } else if (++cursor->ends_since_carry >= TOP_UP_AFTER - 1) {
         cursor->is_carrying = true;

@@ -12,6 +12,10 @@ static struct slot *slots_of(const struct ring *ring, uint32_t index) {
     return (struct slot *)(ring->chunks + (size_t)index * ring->chunk_size);
 }
 
+static uint32_t slots_a_chunk(const struct ring *ring) {
+    return ring->chunk_size / sizeof(struct slot);
+}
+
 static uint32_t index_of(const struct ring *ring, uint64_t ticket) {
     return (uint32_t)((ticket - 1) % ring->chunk_count);
 }
@@ -27,8 +31,7 @@ uint32_t chunk_release(struct ring *ring, uint32_t index, uint64_t claim) {
     struct chunk_state *state = &ring->states[index];
     if (LOAD(state->claim) != claim) return 0;
     if (LOAD(state->used_slots) == 0)
-        seal(state, chunk_summarise(slots_of(ring, index), ring->chunk_size / sizeof(struct slot),
-                                    ticket_of(claim)));
+        seal(state, chunk_summarise(slots_of(ring, index), slots_a_chunk(ring), ticket_of(claim)));
     STORE(state->released_at_ticket, LOAD(ring->header->last_ticket));
     uint32_t events = LOAD(state->events);
     if (!SWAP_IF(state->claim, claim, ticket_of(claim) << FORMAT_OWNER_BITS)) return 0;
@@ -107,7 +110,7 @@ bool tenancy_claim(struct ring *ring, struct tenancy *tenancy, uint64_t now) {
 
     tenancy->owned[tenancy->owned_count++] = tenancy->ticket = ticket;
     tenancy->start = slots_of(ring, index_of(ring, ticket));
-    tenancy->end = tenancy->start + ring->chunk_size / sizeof(struct slot);
+    tenancy->end = tenancy->start + slots_a_chunk(ring);
     tenancy->next = tenancy->start + 1;
     slot_write(tenancy->start, ticket, slot_head(SLOT_CHUNK, 0, 0),
                (uint64_t)ring->chunk_size << 32, now, ticket);

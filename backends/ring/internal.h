@@ -99,7 +99,7 @@ void record_thread(struct thread *thread);
 /* Moves the thread to a new chunk, and lists there what is open if that is due. */
 bool carry_to_new_chunk(struct thread *thread);
 void carry_async(struct thread *thread, bool is_census);
-void carry_after_end(struct thread *thread, uint8_t scope);
+void carry_after_end(struct thread *thread, uint8_t scope, uint64_t began);
 
 /* guard.c */
 

@@ -242,7 +242,7 @@ void ring_end(struct thread *thread, const tk_event *range, const tk_ending *end
         if (!record_range(thread, SLOT_END, range, copy.time, &copy)) count_dropped(thread);
     }
     if (UNLIKELY(range->scope > TK_SCOPE_TASK || thread->cursor.has_uncarried))
-        carry_after_end(thread, range->scope);
+        carry_after_end(thread, range->scope, range->time);
 }
 
 static bool record_sample(struct thread *thread, const tk_counter_sample *sample) {

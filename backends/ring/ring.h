@@ -42,7 +42,7 @@ struct ring {
     uint64_t next_reclaim;
     uint64_t hidden_before;
     uint64_t async_census_time;
-    uint32_t has_uncarried_async;
+    uint64_t youngest_listed_async; /* when it began; 0 if the last list left none out */
     uint32_t async_ends;
     uint32_t leavers_in_use; /* only grows */
     struct leaver {

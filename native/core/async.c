@@ -15,6 +15,7 @@ enum { ENTRIES = MAX_ASYNC_RANGES + 512, TAG_WORDS = ENTRIES / 8, UNNAMED = 0 };
 
 static uint64_t tags[TAG_WORDS];
 static uint32_t words_in_use; /* only grows */
+static uint32_t last_vacated_word;
 static uint64_t states[ENTRIES];
 static uint64_t keys[ENTRIES];
 static bool is_in_ring[ENTRIES];
@@ -38,21 +39,27 @@ static uint64_t key_of(const struct call *call) {
     return key | 1;
 }
 
-static int reserve(uint64_t key) {
-    for (uint32_t word = 0; word < TAG_WORDS; word++) {
-        uint64_t seen = LOAD(tags[word]);
-        for (uint64_t vacant; (vacant = ~seen & EACH_BYTE(0x80));) {
-            uint32_t byte = (uint32_t)__builtin_ctzll(vacant) / 8;
-            raise_to(&words_in_use, word + 1);
-            if (SWAP_IF(tags[word], seen, seen | (uint64_t)tag_of(key) << byte * 8))
-                return (int)(word * 8 + byte);
-        }
+static int reserve_in(uint32_t word, uint64_t key) {
+    uint64_t seen = LOAD(tags[word]);
+    for (uint64_t vacant; (vacant = ~seen & EACH_BYTE(0x80));) {
+        uint32_t byte = (uint32_t)__builtin_ctzll(vacant) / 8;
+        raise_to(&words_in_use, word + 1);
+        if (SWAP_IF(tags[word], seen, seen | (uint64_t)tag_of(key) << byte * 8))
+            return (int)(word * 8 + byte);
     }
     return -1;
 }
 
+static int reserve(uint64_t key) {
+    int index = reserve_in(LOAD(last_vacated_word), key);
+    for (uint32_t word = 0; word < TAG_WORDS && index < 0; word++)
+        index = reserve_in(word, key);
+    return index;
+}
+
 static void vacate(uint32_t index) {
     __atomic_fetch_and(&tags[index / 8], ~(0xFFULL << index % 8 * 8), __ATOMIC_SEQ_CST);
+    STORE(last_vacated_word, index / 8);
 }
 
 static void let_go(uint32_t index) {
@@ -234,7 +241,7 @@ void async_close_all(struct thread *thread) {
 void async_after_fork(void) {
     memset(tags, 0, words_in_use * sizeof tags[0]);
     memset(states, 0, (size_t)words_in_use * 8 * sizeof states[0]);
-    words_in_use = open_count = 0;
+    words_in_use = last_vacated_word = open_count = 0;
     forgotten_until = last_serial;
 }
 

@@ -19,7 +19,7 @@ static bool is_number(tk_value value) {
 
 static void add_text(struct packer *packer, struct text text) {
     tk_payload *payload = packer->payload;
-    if (!text.bytes) text.size = 0;
+    if (!text.bytes) text = text_of("");
     size_t kept = text_cut(text, packer->room);
     payload->truncated |= kept < text.size;
     packer->room -= kept;

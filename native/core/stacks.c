@@ -289,7 +289,7 @@ FLATTEN void tk_core_end_plain_span(struct range *range) {
 }
 
 void stack_close_all(struct thread *thread, struct stack *stack) {
-    while (stack->top)
+    while (stack->top) // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): evict() moves the top
         evict(thread, stack->top, TK_EVENT_UNFINISHED);
 }
 

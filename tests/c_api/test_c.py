@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import pytest
+from support.nvtx_tool import build_nvtx_tool
 from support.programs import PACKAGE, by_name, contains, spans_of
 
 PRELUDE = r"""
@@ -24,11 +25,18 @@ enum { A = TK_CHANNEL_PERCEPTION, B = TK_CHANNEL_PLANNING };
 """
 
 
-@pytest.fixture
-def record(programs):
+@pytest.fixture(params=["native", pytest.param("aarch64", marks=pytest.mark.outside)])
+def record(programs, request):
     def record(main, above="", **options):
-        source = f"{PRELUDE}{above}\nint main(void) {{\n{main}\n}}"
-        return programs.record([programs.compile(source)], **options)
+        source = programs.folder / "program.c"
+        source.write_text(f"{PRELUDE}{above}\nint main(void) {{\n{main}\n}}", encoding="utf-8")
+        if request.param == "native":
+            return programs.record([programs.compile(source)], **options)
+        cross_compile = request.getfixturevalue("for_aarch64")
+        if tool := options.get("NVTX_INJECTION64_PATH"):
+            options["NVTX_INJECTION64_PATH"] = tool.with_name("aarch64.so")
+            build_nvtx_tool(options["NVTX_INJECTION64_PATH"], "aarch64-linux-gnu-gcc")
+        return programs.record(cross_compile(source), **options)
 
     return record
 

@@ -89,6 +89,25 @@ def test_the_outermost_and_oldest_open_ranges_outlast_the_wrap(programs, flooder
     assert set(found) >= {(name, n) for name in ("thread", "task", "async") for n in range(32)}
 
 
+def test_younger_open_ranges_take_the_place_of_those_that_end(programs):
+    neighbour = programs.start(FLOOD + "        flood(1); say(0); input(); flood()", **SMALL)
+    hear(neighbour)
+    programs.run(
+        FLOOD
+        + """
+        handles = [async_begin(A, "async", payload=number) for number in range(200)]
+        flood()
+        for handle in handles[:100]:
+            handle.end()
+        die()
+        """,
+        returncode=-9,
+    )
+    neighbour.communicate("\n")
+    shown = {span.payload for span in programs.read().open_spans()}
+    assert set(range(100, 132)) <= shown <= set(range(100, 200))
+
+
 def test_ranges_that_ended_are_never_shown_open(programs):
     trace = programs.record(
         FLOOD

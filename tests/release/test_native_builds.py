@@ -1,11 +1,9 @@
 """The C code under the sanitizers, and on aarch64."""
 
-import platform
 from pathlib import Path
 
 import pytest
 from support.native_builds import NativeBuild
-from support.perfetto_importer import require_program
 
 import tracekit
 
@@ -38,9 +36,6 @@ def test_under_thread_sanitizer(programs):
     check_churn(programs, ["setarch", "-R", build.compile(HERE / "churn.c"), 500])
 
 
-@pytest.mark.skipif(platform.machine() == "aarch64", reason="every other test runs on aarch64")
-def test_on_emulated_aarch64(programs):
-    emulator = [require_program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
-    build = NativeBuild(programs.folder / "build", "-O2", compiler="aarch64-linux-gnu-gcc")
-    check_fuzz(programs, [*emulator, build.compile(HERE / "fuzz_settings.c"), 3000])
-    check_churn(programs, [*emulator, build.compile(HERE / "churn.c"), 100])
+def test_on_emulated_aarch64(programs, for_aarch64):
+    check_fuzz(programs, [*for_aarch64(HERE / "fuzz_settings.c"), 3000])
+    check_churn(programs, [*for_aarch64(HERE / "churn.c"), 100])

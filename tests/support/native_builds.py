@@ -1,7 +1,9 @@
 """libtracekit built by CMake alone, with a sanitizer or for another processor."""
 
+import platform
 import subprocess
 
+import pytest
 from support.nvtx_tool import nvtx_include
 from support.perfetto_importer import require_program
 from support.programs import REPOSITORY
@@ -29,3 +31,13 @@ class NativeBuild:
         command = [self.compiler, *self.flags, "-Wall", "-Werror", *includes, source, *link]
         subprocess.run([*command, *arguments, "-o", output], check=True)
         return output
+
+
+@pytest.fixture(scope="session")
+def for_aarch64(tmp_path_factory):
+    """Cross-compiles a C file, and gives the command that runs it."""
+    if platform.machine() == "aarch64":
+        pytest.skip("this machine is aarch64")
+    emulator = [require_program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
+    build = NativeBuild(tmp_path_factory.mktemp("aarch64"), "-O2", compiler="aarch64-linux-gnu-gcc")
+    return lambda source: [*emulator, build.compile(source)]

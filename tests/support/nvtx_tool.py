@@ -54,13 +54,16 @@ def _read_real(fields):
     return float.fromhex(fields["real"]) if "real" in fields else fields
 
 
-@pytest.fixture(scope="session")
-def nvtx_tool_library(tmp_path_factory):
-    library = tmp_path_factory.mktemp("nvtx") / "libnvtx_tool.so"
+def build_nvtx_tool(library, compiler="cc"):
     source = Path(__file__).with_suffix(".c")
     flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-isystem", nvtx_include()]
-    subprocess.run(["cc", *flags, source, "-o", library], check=True)
+    subprocess.run([compiler, *flags, source, "-o", library], check=True)
     return library
+
+
+@pytest.fixture(scope="session")
+def nvtx_tool_library(tmp_path_factory):
+    return build_nvtx_tool(tmp_path_factory.mktemp("nvtx") / "libnvtx_tool.so")
 
 
 @pytest.fixture
