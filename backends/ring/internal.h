@@ -66,6 +66,25 @@ INLINE bool slot_is_timed(enum slot_kind kind) {
     return kind >= SLOT_BEGIN && kind <= SLOT_CLOSED;
 }
 
+/* setup.c */
+
+struct opening {
+    const struct ring_request *request;
+    const char *path;
+    int fd; /* takes the locks, which the mapping then keeps */
+    uint64_t size;
+    bool is_new;
+    bool has_setup_lock;
+    struct file_header header;
+};
+
+/* Leaves `fd` open on a ring that may be joined, having made one if need be. */
+int setup_open(struct opening *opening, tk_error *error);
+/* Makes a ring of the empty file that `fd` is. */
+int setup_fill(struct opening *opening, tk_error *error);
+bool path_names(const char *path, dev_t device, ino_t inode);
+int above_standard_streams(int fd);
+
 /* members.c */
 
 /* `type` is F_WRLCK or F_UNLCK. Never waits. */

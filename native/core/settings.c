@@ -179,11 +179,21 @@ static bool is_blank(const char *value) {
     return !value || text_trim(text_of(value)).size == 0;
 }
 
+/* Docker's env files and Compose's lists leave quotes in a value. A path is taken as written. */
+static struct text unquoted(const char *value) {
+    struct text text = text_trim(text_of(value ? value : ""));
+    bool is_quoted = text.size >= 2 && strchr("\"'", text.bytes[0]) &&
+                     text.bytes[text.size - 1] == text.bytes[0];
+    return is_quoted ? text_trim((struct text){text.bytes + 1, text.size - 2}) : text;
+}
+
 static int parse(struct settings *settings, enum setting setting, const char *value,
                  tk_error *error) {
     if (!table[setting].parse) return 0;
-    return table[setting].parse(settings,
-                                text_of(is_blank(value) ? table[setting].fallback : value), error);
+    struct text text =
+        setting == SETTING_FILE && !is_blank(value) ? text_of(value) : unquoted(value);
+    return table[setting].parse(settings, text.size ? text : text_of(table[setting].fallback),
+                                error);
 }
 
 bool settings_want_file(const struct settings *settings) {
@@ -205,7 +215,7 @@ void settings_read_environment(struct settings *settings, uint32_t overridden) {
         parse(settings, setting, NULL, NULL);
         if (parse(settings, setting, value, &error) != 0 && !(overridden >> setting & 1))
             warn("%s: %s", table[setting].variable, error.message);
-        if (setting == SETTING_BUDGETS && value) budgets_parse(text_of(value), true, NULL);
+        if (setting == SETTING_BUDGETS && value) budgets_parse(unquoted(value), true, NULL);
     }
     if (name_default_file(settings, &error) != 0) warn("%s", error.message);
 }
@@ -226,8 +236,7 @@ int settings_collect(struct changes *changes, const tk_setting *given, size_t co
         if (setting == SETTING_COUNT) {
             fail(error,
                  "'%.200s' is not a setting; use backends, file, file_size, file_keep, file_mode, "
-                 "run, "
-                 "level, channels, ftrace_path, probes, budgets or flush_interval",
+                 "run, level, channels, ftrace_path, probes, budgets or flush_interval",
                  name);
             return TK_CORE_UNKNOWN_SETTING;
         }
@@ -277,8 +286,7 @@ void settings_export(const struct settings *settings, const struct changes *chan
     for (enum setting setting = 0; setting < SETTING_COUNT; setting++)
         if (clean.named >> setting & 1) export(setting, clean.values[setting]);
     const char *budgets = changes->values[SETTING_BUDGETS];
-    if (changes->named >> SETTING_BUDGETS & 1)
-        budgets_parse(text_of(budgets ? budgets : ""), true, NULL);
+    if (changes->named >> SETTING_BUDGETS & 1) budgets_parse(unquoted(budgets), true, NULL);
 }
 
 uint32_t settings_of(const char *prefix) {

@@ -16,6 +16,7 @@ def thresholds(status):
 FILTERS = [
     ({}, (30, 30, 30, 30)),
     ({"level": " Debug "}, (50, 50, 50, 50)),
+    ({"level": '"debug"', "channels": " '-comm' "}, (50, 50, 0, 50)),
     ({"level": "42"}, (42, 42, 42, 42)),
     ({"level": "OFF"}, (0, 0, 0, 0)),
     ({"level": "", "channels": " "}, (30, 30, 30, 30)),

@@ -6,23 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const words[] = {",",         ",",
-                                    ",",         "=",
-                                    "=",         "-",
-                                    ".",         " ",
-                                    "_",         "all",
-                                    "none",      "off",
-                                    "Debug",     "50",
-                                    "0",         "0x",
-                                    "4004",      "1e9",
-                                    "64",        "MiB",
-                                    "k",         "ms",
-                                    "\xC2\xB5s", "comm",
-                                    "lidar",     "frame",
-                                    "file",      "nvtx",
-                                    "gc",        ".so",
-                                    "/",         "\n",
-                                    "%n",        "99999999999999999999999"};
+static const char *const words[] = {
+    ",",  ",",         ",",    "=",     "=",     "-",     ".",
+    " ",  "_",         "all",  "none",  "off",   "Debug", "50",
+    "0",  "0x",        "4004", "1e9",   "64",    "MiB",   "k",
+    "ms", "\xC2\xB5s", "comm", "lidar", "frame", "file",  "nvtx",
+    "gc", ".so",       "/",    "\n",    "%n",    "\"",    "99999999999999999999999"};
 
 static char *make_text(void) {
     static char text[1 << 17];
