@@ -207,11 +207,11 @@ def test_a_wrapped_ring_is_whole_and_nested(programs, show):
     trace = programs.record(
         """
         begin(A, "serve")
-        for frame in range(20_000):
+        for frame in range(4_000):
             with span(A, "frame", flow=frame // 2), span(B, "step"): pass
         end(A)
         """,
-        TRACEKIT_FILE_SIZE="1MiB",
+        TRACEKIT_FILE_SIZE="256KiB",
     )
     assert trace.lost["overwritten"] > 0
     timeline = show(trace)

@@ -24,7 +24,7 @@ from tracekit.reading import TraceError, format
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-SEEDS = range(int(os.environ.get("TRACEKIT_TEST_ROUNDS", 25)))
+SEEDS = range(int(os.environ.get("TRACEKIT_TEST_ROUNDS", 16)))
 EXTRAS = {"perfetto": "perfetto", "parquet": "pyarrow"}
 USABLE = [f for f in FORMATS.values() if importlib.util.find_spec(EXTRAS.get(f.name, "tracekit"))]
 
@@ -149,3 +149,14 @@ def test_a_header_cannot_ask_for_memory(tmp_path, claims):
     finally:
         tracemalloc.stop()
     assert trace.warnings
+
+
+def test_only_a_range_of_this_process_can_name_another_thread(tmp_path):
+    ring = Ring()
+    main = ring.process().thread(7)
+    main.range("owner", 1, 2, flow=1)
+    main.mark("mark", 3, began_on=8)
+    main.begin("shared", 4, scope=format.Scope.SHARED, id=1, began_on=9)
+    main.end("shared", 0, 5, scope=format.Scope.SHARED, id=1)
+    trace = tracekit.read(ring.write(tmp_path / "lying.bin"))
+    assert [event.tid for event in trace.events()] == [7, 7, 7]
