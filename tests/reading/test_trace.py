@@ -177,3 +177,13 @@ def test_ranges_that_began_long_ago_do_not_hold_the_trace_in_memory(tmp_path, mo
     starts = [start for batch in batches for start in batch.start.tolist()]
     assert starts == sorted([*range(1_000, 13_000), *range(10, 130)])
     assert len(batches) > 50 and max(map(len, batches)) < 2_000
+
+
+def test_open_ranges_are_doubted_where_ends_may_have_been_dropped(tmp_path):
+    ring = Ring()
+    ring.process(pid=1, losses={"ring_full": 2}).thread().begin("doubted", 5)
+    ring.process(pid=2, losses={"ring_full": 2}).thread().range("ended", 5, 6)
+    ring.process(pid=3, losses={"split": 2}).thread().begin("certain", 5)
+    assert tracekit.read(ring.write(tmp_path / "trace.bin")).warnings == [
+        "pid 1 lost events (ring_full), so some of its ranges that look open may have ended"
+    ]

@@ -61,6 +61,7 @@ class Trace:
         self._vanished: set[int] = set()
         self._align_clocks()
         self._measure()
+        self._warn_of_lost_ends()
 
     @property
     def process_of(self) -> Array:
@@ -154,6 +155,15 @@ class Trace:
     def _count_loss(self, cause: str, count: int) -> None:
         if count:
             self.lost[cause] = self.lost.get(cause, 0) + count
+
+    def _warn_of_lost_ends(self) -> None:
+        for index in sorted(set(self.process_of[self._open_ranges.thread].tolist())):
+            process = self.processes[index]
+            if causes := [each for each in ("ring_full", "ring_failed") if each in process.losses]:
+                self.warnings.append(
+                    f"pid {process.pid} lost events ({', '.join(causes)}), "
+                    "so some of its ranges that look open may have ended"
+                )
 
     def _align_clocks(self) -> None:
         survey = self._survey
