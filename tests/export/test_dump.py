@@ -239,3 +239,13 @@ def test_a_closed_pipe_ends_it_quietly(programs):
     assert process.stdout.read(2) == '{"'
     process.stdout.close()
     assert (process.wait(), process.stderr.read()) == (1, "")
+
+
+def test_a_terminated_command_leaves_no_part_of_its_output(programs):
+    code = """
+        from tracekit.cli.output import open_output
+        with open_output("out.json", []):
+            signal.raise_signal(signal.SIGTERM)
+    """
+    programs.run(code, returncode=143)
+    assert [path.name for path in programs.folder.iterdir()] == ["program1.py"]

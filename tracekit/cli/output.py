@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import stat
 import sys
 from collections.abc import Iterator, Sequence
@@ -75,6 +76,8 @@ def open_output(
 @contextmanager
 def _replacement(path: str, mode: int) -> Iterator[BinaryIO]:
     temporary = os.path.join(os.path.dirname(path), f".tracekit-{os.urandom(6).hex()}.tmp")
+    # As an exception, so that `timeout` and `kill` leave no half-written file behind.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
