@@ -37,7 +37,7 @@ uint32_t tk_core_backend_named(const char *name) {
     return 0;
 }
 
-NOINLINE void backends_begin(struct range *range, uint32_t backends) {
+void backends_begin(struct range *range, uint32_t backends) {
     FOR_EACH_BACKEND (index, backends)
         if (backend_table[index].begin)
             backend_table[index].begin(backend_table[index].context, &range->event,

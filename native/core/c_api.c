@@ -125,7 +125,7 @@ static void send_shared(struct thread *thread, const struct c_call *read, tk_end
         tk_core_lost(LOST_BAD_CALL, 1);
 }
 
-tk_async_t tk_async_begin(tk_channel_t channel, const char *name, const tk_attrs *attrs) {
+FLATTEN tk_async_t tk_async_begin(tk_channel_t channel, const char *name, const tk_attrs *attrs) {
     struct thread *thread = thread_ready();
     struct c_call read;
     if (!c_call_read(&read, thread, channel, name, attrs)) return 0;
@@ -134,7 +134,7 @@ tk_async_t tk_async_begin(tk_channel_t channel, const char *name, const tk_attrs
     return 0;
 }
 
-void tk_async_finish(tk_async_t range, const tk_attrs *attrs) {
+FLATTEN void tk_async_finish(tk_async_t range, const tk_attrs *attrs) {
     struct thread *thread = thread_ready();
     tk_payload payload;
     if (thread && range)
@@ -158,7 +158,7 @@ tk_counter_t tk_counter(tk_channel_t channel, const char *name, const tk_counter
     return tk_core_counter(channel, plain_call(channel, name).name, attrs);
 }
 
-void tk_sample(tk_counter_t counter, tk_value value) {
+FLATTEN void tk_sample(tk_counter_t counter, tk_value value) {
     struct thread *thread = thread_ready();
     if (thread && is_sound(TK_CHANNEL_DEFAULT, counter != NULL))
         tk_core_sample(thread, counter, value, 0);

@@ -103,14 +103,16 @@ static NOINLINE void take_off(struct thread *thread, struct range *range, uint32
     leave_stack(thread, range, link);
 }
 
-/* Takes the innermost range off if that needs nothing but a plain record in the ring. */
+/* Takes the innermost range off if that needs nothing but a plain end. */
 INLINE bool take_off_simply(struct thread *thread, struct range *range) {
     uint32_t backends = range->backends;
     if (backends) {
-        if (UNLIKELY(backends != RING_BACKEND)) return false;
-        tk_ending ending = ENDING(.time = clock_now(&thread->clock));
-        if (UNLIKELY(ending.time - range->event.time > thread->smallest_budget)) return false;
-        ring_end(thread, &range->event, &ending);
+        uint64_t now = clock_now(&thread->clock);
+        if (UNLIKELY(now - range->event.time > thread->smallest_budget)) return false;
+        if (LIKELY(backends == RING_BACKEND))
+            ring_end(thread, &range->event, &ENDING(.time = now));
+        else
+            backends_end(range, backends, &ENDING(.time = now));
     }
     leave_stack(thread, range, &range->stack->top);
     recycle(thread, range);

@@ -17,6 +17,7 @@ def main() -> int:
         print(f"no such part: {', '.join(unknown)}; there are {', '.join(parts)}", file=sys.stderr)
         return 2
     sys.path.append(str(HERE.parent.parent / "tests"))
+    importlib.import_module("tracekit")  # now, since it exports a run that no benchmark may share
     for name in [name for name in os.environ if name.startswith("TRACEKIT_")]:
         if not name.startswith("TRACEKIT_TEST_"):
             del os.environ[name]

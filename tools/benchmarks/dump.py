@@ -84,6 +84,6 @@ def run(folder: Path) -> Iterator[Row]:
     yield Row("a million with flows and payloads", dump(folder, MILLION)[0], *peer, "s")
 
     record(PLAIN, folder, 10 * MILLION)
-    tenfold, memory = dump(folder, 10 * MILLION, rounds=1)
+    tenfold, memory = dump(folder, 10 * MILLION)
     yield Row("ten million ranges", tenfold, "a million", seconds, "s", 12)
     yield Row("its peak memory", memory, "the limit", MEMORY_LIMIT_MB, "MB", 1)

@@ -22,7 +22,7 @@ def against_empty_calls(what: str, costs: dict[str, float], loop: str, target: f
 
 
 def beside_a_second_process(folder: Path, other_file: str) -> float:
-    """The plain cost, over that of empty calls, while another process records flat out."""
+    """The plain cost while another process records flat out."""
     code = "import tracekit as t; c = t.CHANNEL_COMM; print(flush=True)\n"
     code += "while True: t.begin(c, 'other'); t.end(c, 'other')"
     command = ["env", f"TRACEKIT_FILE={other_file}", sys.executable, "-c", code]
@@ -57,10 +57,9 @@ def run(folder: Path) -> Iterator[Row]:
         if peer in costs:
             yield Row("with span, recorded", costs["span"], name, costs[peer], "ns", target)
     yield Row("begin + end in a task", costs["in_task"], "plain", costs["begin_end"], "ns", 1.25)
-    shared, apart = (
-        min(beside_a_second_process(folder, file) for _ in range(2))
-        for file in ("events.bin", "other.bin")
-    )
+    files = "events.bin", "other.bin"
+    rounds = [[beside_a_second_process(folder, file) for file in files] for _ in range(8)]
+    shared, apart = map(min, zip(*rounds, strict=True))
     yield Row("begin + end, two processes on one ring", shared, "on a ring each", apart, "ns", 1.25)
     for loop in "span_with_payload", "traced", "mark", "async_range":
         yield against_empty_calls(loop.replace("_", " "), costs, loop, None)

@@ -7,7 +7,7 @@ from harness import Row, run_python
 
 # Each scenario sets something up in `n` copies, and then calls finish() with a step to time.
 PRELUDE = """
-import asyncio, json, os, sys, threading, time
+import asyncio, json, os, statistics, sys, threading, time, timeit
 import tracekit
 from tracekit import CHANNEL_PERCEPTION as A, async_begin, begin, channel, end, mark
 n = int(sys.argv[1])
@@ -18,14 +18,15 @@ def resident():
 def plain(name="detect", on=A):
     begin(on, name); end(on, name)
 
+def empty(*arguments): pass
+
+def seconds(step):
+    return timeit.timeit(step, number=5000)
+
 def finish(step):
-    best = 1
-    for _ in range(30):
-        start = time.perf_counter()
-        for _ in range(10_000):
-            step()
-        best = min(best, (time.perf_counter() - start) / 10_000)
-    print(json.dumps([best * 1e9, (resident() - before) / 2**20]), flush=True)
+    # Against empty calls in the same process, since a machine's speed drifts between processes.
+    costs = [seconds(step) / seconds(lambda: (empty(A, n), empty(A, n))) for _ in range(60)]
+    print(json.dumps([statistics.median(costs), (resident() - before) / 2**20]), flush=True)
     os._exit(0)
 
 before = resident()
@@ -79,10 +80,14 @@ finish(lambda: plain(name))""",
 def run(folder: Path) -> Iterator[Row]:
     variables = {"TRACEKIT_FILE": "scale.bin", "TRACEKIT_FILE_KEEP": 0}
     for (things, usual), code in SCENARIOS.items():
-        small, large = (
-            run_python(PRELUDE + code, folder, count, **variables) for count in (usual, usual * 10)
-        )
-        for index, (what, unit) in enumerate([("a range", "ns"), ("memory added", "MiB")]):
+        rounds = [
+            [run_python(PRELUDE + code, folder, n, **variables) for n in (usual, usual * 10)]
+            for _ in range(2)
+        ]
+        small, large = map(min, zip(*rounds, strict=True))
+        for index, (what, unit) in enumerate(
+            [("a range", "× empty calls"), ("memory added", "MiB")]
+        ):
             yield Row(
                 f"{usual * 10} {things}, {what}", large[index], str(usual), small[index], unit
             )
