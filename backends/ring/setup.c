@@ -23,7 +23,8 @@ static void read_boot_id(char *out, size_t capacity) {
     close(fd);
 }
 
-/* About 2,048 chunks, so that 256 threads own a quarter of the default ring at most. */
+/* The default ring has 2,048 chunks, so that 256 threads own a quarter of it at most. One that is
+ * four times as large has twice as many, of twice the size. */
 static void design(struct file_header *header, uint64_t size, const char *run) {
     *header = (struct file_header){.major = FORMAT_MAJOR,
                                    .minor = FORMAT_MINOR,
@@ -36,7 +37,7 @@ static void design(struct file_header *header, uint64_t size, const char *run) {
     read_boot_id(header->boot_id, sizeof header->boot_id);
     gethostname(header->host, sizeof header->host - 1);
     tk_clean_text(header->run, sizeof header->run, run, strlen(run));
-    while (header->chunk_size < (64 << 10) && size / header->chunk_size >= 4096)
+    for (uint64_t from = 16 << 20; size >= from && header->chunk_size < (64 << 10); from *= 4)
         header->chunk_size *= 2;
     uint64_t processes = MAX_OF(MIN_OF(size >> 15, 320), MIN_OF(size >> 16, 1024));
     header->process_count = (uint32_t)MAX_OF(processes, 4);

@@ -26,6 +26,7 @@ def seconds(step):
 def finish(step):
     # Against empty calls in the same process, since a machine's speed drifts between processes.
     costs = [seconds(step) / seconds(lambda: (empty(A, n), empty(A, n))) for _ in range(60)]
+    assert not tracekit.status()["lost"]
     print(json.dumps([statistics.median(costs), (resident() - before) / 2**20]), flush=True)
     os._exit(0)
 
