@@ -170,15 +170,17 @@ def test_what_a_signal_handler_raises_inside_a_call_reaches_the_program(programs
             global raised
             raised += 1
             raise RuntimeError
+        def trace_until_interrupted(round):
+            context = contextvars.copy_context()  # makes each call look its task up
+            signal.setitimer(signal.ITIMER_REAL, 0.0005)
+            while raised == round:
+                context.run(mark, A, "x")
         async def main():
             global caught
-            context = contextvars.copy_context()  # makes each call look its task up
             mark(A, "warm")
             for round in range(100):
                 try:
-                    signal.setitimer(signal.ITIMER_REAL, 0.0005)
-                    while raised == round:
-                        context.run(mark, A, "x")
+                    trace_until_interrupted(round)
                 except RuntimeError:
                     caught += 1
         signal.signal(signal.SIGALRM, interrupt)

@@ -56,7 +56,6 @@ def test_starting_children_inside_a_range_while_a_thread_records(programs, metho
             say([[worker.pid for worker in workers], count])
         """,
         TRACEKIT_FILE=None,
-        PYTHONWARNINGS="ignore",
     )
     trace = programs.read()
     spans = list(trace.spans())

@@ -54,6 +54,8 @@ class Programs:
 
     def environment(self, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TRACEKIT_")}
+        # Python 3.12's join() returns before the thread has gone, and fork() then warns of it.
+        inherited["PYTHONWARNINGS"] = "ignore:This process (pid="
         merged = inherited | {"TRACEKIT_FILE": self.file, "TRACEKIT_PROBES": "none"} | variables
         return {name: str(value) for name, value in merged.items() if value is not None}
 
