@@ -31,12 +31,6 @@ uint32_t backends_running(void) {
     return running;
 }
 
-uint32_t tk_core_backend_named(const char *name) {
-    for (uint32_t index = 0; index < LOAD_ACQUIRE(backend_count); index++)
-        if (strcmp(backend_table[index].name, name) == 0) return 1U << index;
-    return 0;
-}
-
 void backends_begin(struct range *range, uint32_t backends) {
     FOR_EACH_BACKEND (index, backends)
         if (backend_table[index].begin)

@@ -102,8 +102,6 @@ extern tk_backend backend_table[MAX_BACKENDS];
 
 /* The backends that have any of these TK_BACKEND_ flags. */
 uint32_t backends_with(uint32_t flags);
-/* The mask of the backend of that name, or 0. */
-TK_EXPORT uint32_t tk_core_backend_named(const char *name);
 void backends_begin(struct range *range, uint32_t backends);
 void backends_end(struct range *range, uint32_t backends, const tk_ending *ending);
 

@@ -9,8 +9,7 @@ from collections import Counter
 
 import pytest
 from support.nvtx_tool import nvtx_include
-from support.perfetto_importer import require_program
-from support.programs import PACKAGE, REPOSITORY
+from support.programs import PACKAGE, REPOSITORY, require_program
 
 from tracekit.cli import flags, main
 

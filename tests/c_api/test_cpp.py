@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from support.programs import PACKAGE, Programs, by_name, contains, spans_of
+from support.programs import PACKAGE, Programs, by_name, contains, require_program, spans_of
 from support.simulated_gpu import lasts
 
 PRELUDE = """
@@ -212,7 +212,14 @@ def test_a_gpu_guard_ends_its_own_range_however_its_scope_ends(on_gpu):
 
 def compile_alone(source, *flags):
     """Without the library, and with the result on standard output."""
-    command = ["c++", "-std=c++17", f"-I{PACKAGE / 'include'}", *flags, "-xc++", "-"]
+    command = [
+        require_program("c++"),
+        "-std=c++17",
+        f"-I{PACKAGE / 'include'}",
+        *flags,
+        "-xc++",
+        "-",
+    ]
     return subprocess.run(command, input=PRELUDE + source, capture_output=True, text=True)
 
 

@@ -12,7 +12,7 @@ PRODUCERS = Path(__file__).parent / "producers"
 
 def compile_producer(source, output, *flags):
     """Built on the NVTX headers alone: a producer knows nothing of tracekit."""
-    compiler = ["c++", "-std=c++17"] if source.suffix == ".cpp" else ["cc"]
+    compiler = [require_program("c++"), "-std=c++17"] if source.suffix == ".cpp" else ["cc"]
     includes = ["-isystem", nvtx_include(), "-I", PRODUCERS]
     command = [*compiler, "-Wall", "-Werror", "-D_GNU_SOURCE", *includes, source, "-o", output]
     subprocess.run([*command, *flags, "-pthread", "-ldl"], check=True)

@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from support.perfetto_importer import require_program
+from support.programs import require_program
 
 WARM_LOOP = """
         lidar, depth = channel("lidar"), counter(A, "depth")

@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 from support.nvtx_tool import nvtx_include
-from support.perfetto_importer import require_program
-from support.programs import REPOSITORY
+from support.programs import REPOSITORY, require_program
 
 
 class NativeBuild:

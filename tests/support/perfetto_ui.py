@@ -6,7 +6,8 @@ import http.server
 import threading
 
 import pytest
-from support.perfetto_importer import WEB_DIST, require_program
+from support.perfetto_importer import WEB_DIST
+from support.programs import require_program
 
 OFFLINE = [
     "--disable-gpu",

@@ -3,11 +3,14 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+import pytest
 
 import tracekit
 from tracekit import _native
@@ -28,6 +31,14 @@ def in_thread(function, **options):
     thread.start()
     thread.join()
 """
+
+
+def require_program(name):
+    """The program's path. Without it the test skips, or fails in CI."""
+    path = shutil.which(name)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not installed")
+    return path
 
 
 class Programs:
