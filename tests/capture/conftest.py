@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from support.nvtx_tool import nvtx_include
+from support.programs import require_program
 
 from tracekit._running.environment import CAPTURE_LIBRARY
 

@@ -126,7 +126,7 @@ class Programs:
         if isinstance(source, str):
             text, source = source, self.folder / f"{name}{suffix}"
             source.write_text(textwrap.dedent(text), encoding="utf-8")
-        compiler = ["c++", "-std=c++17"] if source.suffix == ".cpp" else ["cc"]
+        compiler = [require_program("c++"), "-std=c++17"] if source.suffix == ".cpp" else ["cc"]
         library = PACKAGE / "lib"
         link = [library / "libtracekit.so.1", f"-Wl,-rpath,{library}", "-pthread"]
         output = self.folder / name
