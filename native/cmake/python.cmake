@@ -16,6 +16,8 @@ add_custom_command(
   DEPENDS python/make_bridge.py ${bridge_headers})
 python_add_library(_bridge MODULE WITH_SOABI bridge.c)
 target_compile_options(_bridge PRIVATE -w -Os)
+# It may call nothing in libc, and auditwheel refuses an extension that does not name one.
+target_link_options(_bridge PRIVATE LINKER:--no-as-needed)
 
 foreach(module _native _bridge)
   target_link_libraries(${module} PRIVATE tracekit)

@@ -74,6 +74,17 @@ def profile_command(nsys, output):
     ]
 
 
+def _run_nsys(programs, command, variables):
+    """Now and then nsys loses its own agent process. That alone is worth another try."""
+    for _ in range(3):
+        try:
+            return programs.run(command, quiet=False, **variables)
+        except AssertionError as failure:
+            if "Connection to Agent lost" not in str(failure):
+                raise
+    pytest.fail("nsys lost its agent three times")
+
+
 def profile(programs, program, *options, **variables):
     """Run Python code or a command, as `programs.run` does, with more `options` for nsys."""
     nsys = find_nsys()
@@ -82,9 +93,7 @@ def profile(programs, program, *options, **variables):
         give_up("nsys is not on PATH, and TRACEKIT_TEST_NSYS does not name it")
     command = programs.script(program) if isinstance(program, str) else program
     output = programs.folder / "nsys"
-    done = programs.run(
-        [*profile_command(nsys, output), *options, *command], quiet=False, **variables
-    )
+    done = _run_nsys(programs, [*profile_command(nsys, output), *options, *command], variables)
     export = ["export", "-t", "sqlite", "--include-json", "true", "-q", "true", "-f", "true"]
     programs.run([nsys, *export, "-o", f"{output}.sqlite", f"{output}.nsys-rep"], quiet=False)
     with closing(sqlite3.connect(f"{output}.sqlite")) as database:
